@@ -1,0 +1,53 @@
+"""Array types, and the few numerical tools that every layer uses."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.special
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+AnyArray: TypeAlias = Any  # NumPy or JAX, in code written once for both
+
+TINY = 1e-300
+LOG_SQRT_2PI = 0.9189385332046727
+
+
+def namespaces(array: AnyArray) -> tuple[Any, Any]:
+    """Return the ``numpy`` and ``scipy.special`` modules that suit an array."""
+    if isinstance(array, np.ndarray | np.generic | float):
+        return np, scipy.special
+    import jax.numpy
+    import jax.scipy.special
+
+    return jax.numpy, jax.scipy.special
+
+
+def slices(length: int, size: int) -> Iterator[slice]:
+    """Cut ``range(length)`` into runs of at most `size`."""
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def mean_and_sd(values: Array, weights: Array) -> tuple[Any, Any]:
+    """Compute the weighted mean and standard deviation down the rows.
+
+    Deviations are taken from the first row, so a constant column has exactly its value as
+    mean and exactly zero as standard deviation.
+    """
+    share = weights / weights.sum()
+    shift, square = np.zeros((2, *values.shape[1:]))
+    runs = list(slices(len(values), 16_384))
+    for run in runs:
+        shift = shift + share[run] @ (values[run] - values[0])
+    mean = values[0] + shift
+    for run in runs:
+        square = square + share[run] @ (values[run] - mean) ** 2
+    return mean, np.sqrt(square)
+
+
+def log_sum_exp(terms: Array) -> Array:
+    """Add up the last axis of an array of logarithms; several times faster than SciPy's."""
+    peak = np.nan_to_num(terms.max(axis=-1, keepdims=True), posinf=0.0, neginf=0.0)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(terms - peak).sum(axis=-1)) + peak[..., 0]

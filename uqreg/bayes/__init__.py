@@ -1,0 +1,1 @@
+"""Bayesian models, written in NumPyro, and the engines that fit them."""

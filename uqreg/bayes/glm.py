@@ -1,0 +1,293 @@
+"""Bayesian linear models and generalised linear models."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqreg.arrays import Array
+from uqreg.bayes.checks import check_rank, check_separation
+from uqreg.bayes.estimator import BayesianRegressor
+from uqreg.bayes.exact import fit_exact, gram_matrix, is_exact
+from uqreg.bayes.plan import MEAN, Plan, make_plan
+from uqreg.bayes.posterior import DrawnPosterior, summarise_draws
+from uqreg.bayes.problem import Problem
+from uqreg.bayes.sandwich import correct_quantile_posterior
+from uqreg.design.design import Rows, learn_design
+from uqreg.design.formula import parse_formula
+from uqreg.design.table import Table
+from uqreg.design.training import Training
+from uqreg.errors import UqregError, check_fraction, listing
+from uqreg.families import GAUSSIAN, Family, get_family
+from uqreg.families.real import AsymmetricLaplace
+from uqreg.predictive import Predictive
+from uqreg.progress import progress
+
+
+class _LinearPredictorModel(BayesianRegressor):
+    """What `BayesianLinear` and `BayesianGLM` share: all but the family."""
+
+    priors: Mapping[str, str] | None
+    noise_formula: str | None
+    random_state: Any
+    verbose: bool | None
+
+    def _family(self) -> Family:
+        return GAUSSIAN
+
+    def _learn_design(self, table: Table, weights: Array, features: list[str]) -> Rows:
+        noise = None if self.noise_formula is None else parse_formula(self.noise_formula, features)
+        if noise is not None:
+            used = {name for term in noise.terms for each in term for name in each.columns}
+            if noise.groups or used & (set(table.columns) - set(features)):
+                raise UqregError("noise_formula takes features only: no response, no group terms.")
+        return learn_design(self._formula(features), table, weights, self._roles(), noise)
+
+    def _fit(self, training: Training) -> dict[str, Any]:
+        self._check_inference()
+        family = self._family().adapted_to(training.y)
+        training.check_family(family)
+        plan, rng = make_plan(training, family, self.priors), np.random.default_rng(self.random_state)
+        weights = training.weights * training.rows.known.get("exposure", 1.0)
+        gram = gram_matrix(training, plan, weights)
+        check_rank(plan, gram)
+
+        if self.inference == "auto" and is_exact(plan, training.rows.design):
+            exact = fit_exact(training, plan, gram, self.draws, rng)
+            coef, statistics = exact.weights @ exact.centers, {}
+            posterior: Any = exact
+            diagnostics = {"method": "exact", "ess": float(self.draws)}
+        else:
+            posterior, (_, diagnostics, statistics) = self._sample(plan, training, rng)
+            check_separation(training, posterior)
+            if isinstance(family, AsymmetricLaplace):
+                posterior = correct_quantile_posterior(posterior, training, family)
+            coef = posterior.predictors[MEAN].coef.mean(axis=1)
+
+        predictor = plan.predictors[MEAN]
+        coef, skip = predictor.to_raw() @ coef, int(predictor.terms.has_intercept)
+        return {
+            "posterior_": posterior,
+            "diagnostics_": diagnostics,
+            "sample_stats_": statistics,
+            "priors_": {name: str(prior) for name, prior in plan.all_priors().items()},
+            "coef_": coef[skip:],
+            "intercept_": float(coef[:skip].sum()),
+        }
+
+    def _sample(self, plan: Plan, training: Training, rng: np.random.Generator) -> Any:
+        from uqreg.bayes.inference import Request
+        from uqreg.bayes.sampling import sample_regression
+
+        with progress("Sampling", 1.0, self.verbose) as tick:
+            request = Request(self.inference, self.draws, rng)
+            return sample_regression(Problem(plan, training), request, tick)
+
+    def _variables(self) -> dict[str, tuple[Array, dict[str, list[str]]]]:
+        variables, design = super()._variables(), self.design_
+        posterior: DrawnPosterior = self.posterior_.drawn()
+        for each in posterior.groups:
+            axes = {each.group.name: design.levels(each.group)}
+            for at, name in enumerate(each.group.terms.column_names(design.factors)):
+                variables[f"{name}|{each.group.name}"] = each.effects[:, at], axes
+        return variables
+
+    def summary(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
+        """Summarise the posterior of each parameter, in the user's units.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability of the central interval.
+        exponentiate : bool, default=False
+            Summarise ``exp`` of each coefficient: rate ratios or odds ratios.
+
+        Returns
+        -------
+        DataFrame of shape (parameters, 5)
+            With columns ``estimate`` (the mean), ``std_error``, ``lower``, ``upper`` and
+            ``prob_positive``, which stays that of the coefficient itself.
+        """
+        table = super().summary(level)
+        if exponentiate:
+            draws = self.posterior_draws()
+            names = draws.columns.intersection(self.posterior_.plan.predictors[MEAN].names)
+            with np.errstate(over="ignore", invalid="ignore"):
+                ratios = summarise_draws({k: np.exp(draws[k].to_numpy()) for k in names}, level)
+            table.loc[names, ratios.columns[:4]] = ratios.iloc[:, :4]
+        return table
+
+    def group_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """Summarise the effect of each level of each group.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+
+        Returns
+        -------
+        DataFrame of shape (effects, 5)
+            Indexed by ``term``, such as ``"Intercept|Subject"``, and ``level``, with the columns
+            of `summary`.
+        """
+        check_fraction("level", level)
+        tables = {
+            term: summarise_draws(dict(zip(*axes.values(), draws, strict=True)), level)
+            for term, (draws, axes) in self._single_target()._variables().items()
+            if axes
+        }
+        if not tables:
+            raise UqregError("The model has no group terms such as (1 | g).")
+        return pd.concat(tables, names=["term", "level"])
+
+    def prior_predictive(self, X: Any) -> Predictive:
+        """Predict from the priors alone, to see whether they are plausible.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, features)
+
+        Returns
+        -------
+        Predictive
+        """
+        table, plan = self._single_target()._table(X), self.posterior_.plan
+        if flat := [name for name, prior in plan.all_priors().items() if prior.kind == "flat"]:
+            if any(plan.parameters[k].upper == np.inf if k in plan.parameters else k for k in flat):
+                raise UqregError(f"A flat prior cannot be drawn from: {listing(flat)}.")
+        # The posterior of no evidence: one row of weight zero.
+        y, row = np.full(1, plan.family.support.inside), self._rows(table)[:1]
+        row = row.with_values({g.factor: np.zeros(1, int) for g in self.design_.groups})
+        nothing = Training(row, y, np.zeros(1), replace(table, columns={}))
+        posterior, _ = self._sample(plan, nothing, np.random.default_rng(self.random_state))
+        return self._predictive(posterior, table)
+
+
+class BayesianLinear(_LinearPredictorModel):
+    """Bayesian linear regression with Gaussian noise.
+
+    With normal or flat priors on the coefficients the posterior is exact, and JAX is not needed.
+
+    Parameters
+    ----------
+    formula : str, optional
+        Such as ``"y ~ x + s(z) + (1 | g)"``. By default every column is a term.
+    fit_intercept : bool, default=True
+        For use without a formula.
+    priors : dict, optional
+        From a parameter's name to a string such as ``"normal(0, 10)"``, in the user's units.
+        The defaults are weakly informative and scale with the data.
+    noise_formula : str, optional
+        Such as ``"~ x"``: terms that move the logarithm of ``sigma``.
+    offset, exposure, y_err, censoring, y_upper : str, optional
+        Names of columns of ``X``, which are then not features.
+    inference : {"auto", "laplace", "nuts"}, default="auto"
+        "auto" takes the fastest route whose diagnostics pass.
+    draws : int, default=4000
+    random_state : int, optional
+    verbose : bool, optional
+        By default, a long fit shows progress in a terminal or notebook.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (columns,)
+    intercept_ : float
+        Posterior means.
+    diagnostics_ : dict
+        ``method`` and ``ess``, with ``pareto_k``, or ``r_hat`` and ``divergences``.
+    priors_ : dict
+        Every prior that was used, in the form that `priors` takes.
+    """
+
+    def __init__(
+        self,
+        *,
+        formula: str | None = None,
+        fit_intercept: bool = True,
+        priors: Mapping[str, str] | None = None,
+        noise_formula: str | None = None,
+        offset: str | None = None,
+        exposure: str | None = None,
+        y_err: str | None = None,
+        censoring: str | None = None,
+        y_upper: str | None = None,
+        inference: str = "auto",
+        draws: int = 4_000,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self._store(locals())
+
+
+class BayesianGLM(_LinearPredictorModel):
+    """A Bayesian generalised linear model, with group effects and smooths.
+
+    Parameters
+    ----------
+    family : str, default="gaussian"
+        Such as "student_t", "gamma", "poisson", "negative_binomial", "bernoulli" or "ordinal".
+    link : str, optional
+        The family's usual one by default.
+    quantile : float, optional
+        Fit this quantile with the family "asymmetric_laplace"; `predict` then returns it.
+    formula : str, optional
+        Such as ``"y ~ x + s(z) + (1 | g)"``. By default every column is a term.
+    fit_intercept : bool, default=True
+        For use without a formula.
+    priors : dict, optional
+        From a parameter's name to a string such as ``"normal(0, 10)"``, on the link's scale.
+        The defaults are weakly informative and scale with the data.
+    noise_formula : str, optional
+        Such as ``"~ x"``: terms that move the family's first parameter, such as ``sigma``.
+    offset, exposure, trials, y_err, censoring, y_upper : str, optional
+        Names of columns of ``X``, which are then not features.
+    inference : {"auto", "laplace", "nuts"}, default="auto"
+        "auto" takes the fastest route whose diagnostics pass.
+    draws : int, default=4000
+    random_state : int, optional
+    verbose : bool, optional
+        By default, a long fit shows progress in a terminal or notebook.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (columns,)
+    intercept_ : float
+        Posterior means.
+    diagnostics_ : dict
+        ``method`` and ``ess``, with ``pareto_k``, or ``r_hat`` and ``divergences``.
+    priors_ : dict
+        Every prior that was used, in the form that `priors` takes.
+    """
+
+    family: str
+    link: str | None
+    quantile: float | None
+
+    def __init__(
+        self,
+        *,
+        family: str = "gaussian",
+        link: str | None = None,
+        quantile: float | None = None,
+        formula: str | None = None,
+        fit_intercept: bool = True,
+        priors: Mapping[str, str] | None = None,
+        noise_formula: str | None = None,
+        offset: str | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        y_err: str | None = None,
+        censoring: str | None = None,
+        y_upper: str | None = None,
+        inference: str = "auto",
+        draws: int = 4_000,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _family(self) -> Family:
+        implied = self.quantile is not None and self.family == "gaussian"
+        return get_family(AsymmetricLaplace.name if implied else self.family, self.link, self.quantile)

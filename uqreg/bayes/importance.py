@@ -1,0 +1,137 @@
+"""Correct a normal approximation by importance sampling, adapting it if need be."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from uqreg.arrays import Array
+from uqreg.bayes.laplace import Normal
+from uqreg.bayes.psis import effective_size, smooth_weights
+from uqreg.bayes.target import DRAWS_AT_ONCE, Model, Target
+
+_MANY_ROWS = 20_000
+_ROUNDS = 5
+_LEAST_EFFICIENCY = 0.06  # below it NUTS is the better bargain, and the safer
+_SCALE_DF = 5
+
+
+class Weighted(NamedTuple):
+    """Points, and their importance weights in logarithms."""
+
+    points: Array
+    log_weights: Array
+
+
+class Result(NamedTuple):
+    """Equally weighted points, with what is known of their quality."""
+
+    points: Array
+    diagnostics: dict[str, Any]
+    trusted: bool
+    shape: Normal  # the best normal approximation found on the way
+
+
+def importance_sample(
+    target: Target, normal: Normal, draws: int, rows: int, rng: np.random.Generator
+) -> Result:
+    """Draw from the posterior, and say whether the draws can be trusted."""
+    model = target.model
+    if rows >= _MANY_ROWS:
+        # If a few hundred weights vary by under 10%, no mean can be off by even 0.1 sd.
+        weights, pareto_k = smooth_weights(_propose(target, normal, DRAWS_AT_ONCE, rng).log_weights)
+        efficiency = effective_size(weights) / len(weights)
+        if efficiency > 0.99:
+            points = normal.place(_paired_normals(draws, model.size, rng))
+            return Result(points, _diagnostics(efficiency * draws, pareto_k), True, normal)
+        if efficiency < _LEAST_EFFICIENCY and model.dense < model.size:
+            return Result(normal.mean[None], _diagnostics(efficiency * draws, pareto_k), False, normal)
+
+    size = max(draws, 2_000)
+    sample = _propose(target, normal, size, rng)
+    weights, pareto_k = smooth_weights(sample.log_weights)
+    efficiency = effective_size(weights) / size
+    # A normal proposal cannot see a tail heavier than its own, so it must fit very well to pass.
+    trusted = efficiency > 0.9 and pareto_k < 0.7
+
+    for round_ in range(0 if trusted else _ROUNDS):
+        normal, before = _adapt(normal, sample), efficiency
+        sample = _propose(target, normal, size, rng, heavy_tails=True)
+        weights, pareto_k = smooth_weights(sample.log_weights)
+        efficiency = effective_size(weights) / size
+        if efficiency > 0.6 or (round_ and efficiency < 1.2 * before):
+            break
+    if not trusted and efficiency > _LEAST_EFFICIENCY:
+        more = _propose(target, normal, int(size * max(0.9 / efficiency - 1, 0.1)), rng, True)
+        sample = Weighted(*(np.concatenate(pair) for pair in zip(sample, more, strict=True)))
+        weights, pareto_k = smooth_weights(sample.log_weights)
+        trusted = pareto_k < 0.6 and effective_size(weights) > 0.5 * size
+
+    points = sample.points[_resample(weights, draws, rng)]
+    return Result(points, _diagnostics(effective_size(weights), pareto_k), trusted, normal)
+
+
+def _diagnostics(ess: float, pareto_k: float) -> dict[str, Any]:
+    return {"method": "laplace", "ess": float(ess), "pareto_k": float(pareto_k)}
+
+
+def _paired_normals(count: int, size: int, rng: np.random.Generator) -> Array:
+    """Draw in mirrored pairs, which cancels most of the Monte Carlo error of means."""
+    half = rng.standard_normal(((count + 1) // 2, size))
+    return np.vstack([half, -half])[:count]
+
+
+def _propose(
+    target: Target, normal: Normal, count: int, rng: np.random.Generator, heavy_tails: bool = False
+) -> Weighted:
+    standard = _paired_normals(count, target.model.size, rng)
+    if heavy_tails:
+        log_proposal = _thicken(target.model, standard, rng)
+    else:
+        log_proposal = -0.5 * np.vecdot(standard, standard)
+    points = normal.place(standard)
+    return Weighted(points, target.log_density(points) - log_proposal)
+
+
+def _thicken(model: Model, standard: Array, rng: np.random.Generator) -> Array:
+    """Turn normal draws into Student-t ones in place, and return their log density.
+
+    Each scale gets a tail of its own. The coefficients share one, milder the more they are.
+    """
+    effects = standard[:, model.head :]
+    log_density = -0.5 * np.vecdot(effects, effects)
+    parts = [(slice(at, at + 1), _SCALE_DF) for at in range(model.scales)]
+    for columns, df in [*parts, (slice(model.scales, model.head), 3 + model.head - model.scales)]:
+        part = standard[:, columns]
+        part *= np.sqrt((df - 1) / rng.chisquare(df, (len(part), 1)))
+        log_density -= (df + part.shape[1]) / 2 * np.log1p(np.vecdot(part, part) / (df - 1))
+    return log_density
+
+
+def _adapt(normal: Normal, sample: Weighted) -> Normal:
+    """Match the weighted moments, as far as they stand out from Monte Carlo error."""
+    dense, power = len(normal.root), 1.0
+    log_weights = np.maximum(sample.log_weights - sample.log_weights.max(), -1e6)
+    if np.isnan(log_weights).any():
+        return normal
+    while effective_size(weights := softmax(power * log_weights)) < min(5 * dense + 50, 1_000):
+        if (power := power * 0.7) < 1e-4:  # go only part of the way while weights are uneven
+            return normal
+    mean = normal.mean.copy()
+    mean[:dense] = weights @ sample.points[:, :dense]
+    white = np.linalg.solve(normal.root, (sample.points - mean)[:, :dense].T)
+    values, vectors = np.linalg.eigh((white * weights) @ white.T)
+    # Sampling alone spreads the eigenvalues over the Marchenko-Pastur band.
+    band = np.sqrt(dense / effective_size(weights))
+    ordinary = np.abs(np.sqrt(np.abs(values) / np.median(values)) - 1) < band
+    if ordinary.any():
+        values[ordinary] = values[ordinary].mean()
+    covariance = (vectors * np.maximum(values, 0.01)) @ vectors.T
+    return Normal(mean, normal.root @ np.linalg.cholesky(covariance))
+
+
+def _resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Pick positions in proportion to weights, evenly, and shuffle them."""
+    levels = (rng.random() + np.arange(count)) / count
+    chosen = np.minimum(np.searchsorted(np.cumsum(weights), levels), len(weights) - 1)
+    return rng.permutation(chosen)

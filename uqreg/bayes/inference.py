@@ -1,0 +1,89 @@
+"""Choose the fastest route to a posterior that its own diagnostics accept."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uqreg.arrays import Array
+from uqreg.bayes.importance import importance_sample
+from uqreg.bayes.laplace import Normal
+from uqreg.bayes.nuts import CHAINS, Settings, run_nuts
+from uqreg.bayes.target import Target
+from uqreg.errors import warn
+
+_LARGE = 100_000_000  # rows times coordinates
+
+
+class Sampled(NamedTuple):
+    """Draws of a model's deterministic sites."""
+
+    sites: dict[str, Array]
+    diagnostics: dict[str, Any]
+    statistics: dict[str, Array]
+
+
+class Request(NamedTuple):
+    """What the user asked of inference."""
+
+    inference: str
+    draws: int
+    rng: np.random.Generator
+
+
+def sample_posterior(
+    target: Target, normal: Normal, whole: Callable[[], Target], rows: int, request: Request
+) -> Sampled:
+    """Try importance sampling from `normal`, then NUTS on the target in one `whole` batch."""
+    inference, draws, rng = request
+    if inference != "nuts":
+        result = importance_sample(target, normal, draws, rows, rng)
+        if inference == "laplace" and not result.trusted:
+            warn(
+                f"The Laplace approximation is poor here ({_describe(result.diagnostics)}). "
+                f"Use inference='auto', which moves on to NUTS."
+            )
+        if inference == "laplace" or result.trusted:
+            points = result.points
+            if len(points) < draws:
+                points = normal.place(rng.standard_normal((draws, target.model.size)))
+            return Sampled(target.sites(points), result.diagnostics, {})
+        if result.diagnostics["ess"] > 0.02 * draws:
+            normal = result.shape
+
+    single = target if len(target.batches) == 1 else whole()
+    if rows * target.model.size > _LARGE:
+        draws = min(draws, 1_000)
+        attempts = [Settings(75, -(-draws // CHAINS), 1, 0.8)]
+    else:
+        attempts = [Settings(400, -(-draws // CHAINS), 1, 0.9)]
+    attempts += [attempts[0]._replace(thinning=k, acceptance=a) for k, a in [(3, 0.97), (6, 0.995)]]
+    for settings in attempts:
+        chains = run_nuts(single, normal, settings, rng)
+        found, total = chains.diagnostics, CHAINS * settings.draws
+        diverged = found["divergences"] / (total * settings.thinning)
+        mixed = found["r_hat"] < 1.01 + 20 / total
+        if mixed and found["ess"] > total / 5 and diverged < 0.001:
+            break
+        normal = _recentre(normal, chains.points) if mixed else normal
+    else:
+        if not mixed or found["ess"] < total / 10 or diverged > 0.002:
+            warn(
+                f"NUTS did not converge, even with small steps and long chains "
+                f"({_describe(found)}). Tighter priors or a simpler model may help."
+            )
+    return Sampled(target.sites(chains.points), found, chains.statistics)
+
+
+def _recentre(normal: Normal, points: Array) -> Normal:
+    """Precondition the next run with the moments of the last."""
+    dense = len(normal.root)
+    if len(points) < 20 * dense:
+        return normal
+    white = np.linalg.solve(normal.root, (points - normal.mean)[:, :dense].T)
+    covariance = np.atleast_2d(np.cov(white)) + 1e-6 * np.eye(dense)
+    return Normal(points.mean(axis=0), normal.root @ np.linalg.cholesky(covariance))
+
+
+def _describe(diagnostics: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in diagnostics.items() if name != "method")

@@ -1,0 +1,264 @@
+"""Settle every prior of a model: the user's where given, otherwise one scaled to the data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from uqreg.arrays import Array, slices
+from uqreg.bayes.priors import SPARSE, Prior
+from uqreg.design.design import Design, Group, Rows
+from uqreg.design.smooth import Smooth
+from uqreg.design.terms import INTERCEPT, Product, Terms
+from uqreg.design.training import Training
+from uqreg.errors import UqregError, unknown
+from uqreg.families import Family, Parameter
+from uqreg.families.base import Scale
+
+CENTERED = "Intercept_centered"
+MEAN, NOISE = "mean", "noise"
+MAX_GROUP_COLUMNS = 8
+_WIDTH = 2.5  # of the default priors, in units of the response's scale
+
+
+@final
+@dataclass(frozen=True)
+class PredictorPlan:
+    """The columns of one linear predictor: the mean's, or the noise's."""
+
+    terms: Terms
+    smooths: tuple[Smooth, ...]
+    prefix: str  # before each name: "" or, say, "sigma:"
+    names: tuple[str, ...]
+    center: Array  # (p,) subtracted from the columns
+    units: Array  # (p,) the size of a large coefficient
+    priors: tuple[Prior, ...]
+
+    def matrix(self, rows: Rows) -> Array:
+        """Build the centred design matrix."""
+        matrix = rows.matrix(self.terms)
+        matrix -= self.center
+        return matrix
+
+    def where(self, *kinds: str) -> Array:
+        """Mark the columns that have one of these kinds of prior."""
+        return np.array([prior.kind in kinds for prior in self.priors], dtype=bool)
+
+    def scale_name(self, smooth: Smooth) -> str:
+        """Name the parameter that sets a smooth's roughness."""
+        return f"sd({self.prefix}{smooth.name})"
+
+    @property
+    def is_centered(self) -> bool:
+        """Whether the first coefficient is an intercept at the column means."""
+        return self.names[:1] == (INTERCEPT,) and bool(self.center.any())
+
+    def to_raw(self) -> Array:
+        """Return the ``(p, p)`` map from coefficients to those of the raw columns."""
+        matrix = np.eye(len(self.names))
+        if self.is_centered:
+            matrix[0] -= self.center
+        return matrix
+
+
+@final
+@dataclass(frozen=True)
+class Plan:
+    """A model's family, linear predictors and priors."""
+
+    family: Family
+    scale: Scale
+    count: float
+    predictors: Mapping[str, PredictorPlan]
+    parameters: Mapping[str, Parameter]  # the family's own
+    priors: Mapping[str, Prior]  # of those, and of each group's and smooth's scale
+
+    @property
+    def dispersion(self) -> str:
+        """The parameter that a noise formula moves."""
+        return next(iter(self.parameters))
+
+    def all_priors(self) -> dict[str, Prior]:
+        """List every prior under the name that sets it."""
+        listed = {}
+        for predictor in self.predictors.values():
+            listed |= dict(zip(predictor.names, predictor.priors, strict=True))
+        if self.predictors[MEAN].is_centered:
+            listed = {CENTERED: listed.pop(INTERCEPT), **listed}
+        return listed | dict(self.priors)
+
+
+def group_scale_names(design: Design, group: Group) -> list[str]:
+    """Name the standard deviations of a group's effects."""
+    columns = group.terms.column_names(design.factors)
+    return [f"sd({group.name})" if c == INTERCEPT else f"sd({c}|{group.name})" for c in columns]
+
+
+class Choices:
+    """The user's priors, which keeps track of the names that could have been meant."""
+
+    def __init__(self, priors: object) -> None:
+        if not isinstance(priors, Mapping | None):
+            raise UqregError("priors must be a dict such as {'coef': 'normal(0, 1)'}.")
+        self._given = {_key(k): (k, Prior.parse(v)) for k, v in (priors or {}).items()}
+        self._offered: dict[str, str] = {}
+
+    def get(self, *names: str, allow: tuple[str, ...] = ()) -> Prior | None:
+        """Return the prior given under the first of `names` that has one."""
+        self._offered |= {_key(name): name for name in names}
+        for name in names:
+            if _key(name) in self._given:
+                prior = self._given[_key(name)][1]
+                usual = prior.is_distribution or prior.kind == "fixed"
+                if not (prior.kind in allow if "lkj" in allow else usual or prior.kind in allow):
+                    raise UqregError(f"The prior {prior} does not suit {name}.")
+                return prior
+        return None
+
+    def check_all_used(self) -> None:
+        """Refuse a prior for something that the model does not have."""
+        for key, (name, _) in self._given.items():
+            if key not in self._offered:
+                raise unknown("parameter in priors:", name, self._offered.values())
+
+
+def _key(name: object) -> str:
+    return "".join(str(name).split())
+
+
+def plan_parameters(parameters: Mapping[str, Parameter], choices: Choices) -> dict[str, Prior]:
+    """Settle the priors of a family's own parameters."""
+    return {k: choices.get(k) or Prior.parse(each.prior) for k, each in parameters.items()}
+
+
+def make_plan(training: Training, family: Family, user_priors: object) -> Plan:
+    """Settle the priors for these training rows."""
+    design, weights, choices = training.rows.design, training.weights, Choices(user_priors)
+    typical = training.typical_response(family)
+    sizes = weights * training.rows.known.get("exposure", 1.0) if family.support.discrete else weights
+    scale, parameters = family.scale(typical, sizes), family.parameters(typical, sizes)
+    priors = plan_parameters(parameters, choices)
+
+    predictors = {MEAN: _plan_mean(training, family, scale, choices)}
+    if design.noise_terms is not None:
+        if not parameters or family.name == "ordinal":
+            raise UqregError(f"noise_formula needs a dispersion, which {family.name} lacks.")
+        predictors[NOISE] = _plan_noise(training, next(iter(parameters)), choices)
+
+    for role, predictor in predictors.items():
+        default = Prior("half_normal", (_WIDTH * scale.unit if role == MEAN else 1.5,))
+        for name in map(predictor.scale_name, predictor.smooths):
+            priors[name] = choices.get(name) or default
+    for group in design.groups:
+        priors |= _plan_group(training, group, family, scale, choices)
+    choices.check_all_used()
+    return Plan(family, scale, float(weights.sum()), predictors, parameters, priors)
+
+
+def _column_moments(training: Training, terms: Terms) -> tuple[Array, Array, Array]:
+    """Compute each column's mean and deviation, and whether it only takes two values."""
+    rows, share = training.rows, training.weights / training.weights.sum()
+    first = rows[:1].matrix(terms)[0]
+    shift, square, binary = np.zeros(len(first)), np.zeros(len(first)), np.ones(len(first), bool)
+    for run in slices(len(rows), 4_096):
+        matrix = rows[run].matrix(terms)
+        matrix -= first
+        shift += share[run] @ matrix
+        if binary.any():
+            binary &= ((matrix == 0) | (np.abs(matrix) == 1)).all(axis=0)
+        square += share[run] @ np.square(matrix, out=matrix)
+    return first + shift, np.sqrt(np.maximum(square - shift**2, 0)), binary
+
+
+def _unit_changes(training: Training, terms: Terms, *, linear: bool) -> tuple[Array, Array]:
+    """Return each column's mean, and the change in it that counts as one step."""
+    mean, sd, binary = _column_moments(training, terms)
+    step = np.where(sd > 0, sd, np.where(mean != 0, np.abs(mean), 1.0))
+    # Through a link, a rare level's tiny deviation would allow it an absurd effect.
+    return mean, step if linear else np.where(binary, 1.0, step)
+
+
+def _smooths_in(design: Design, terms: Terms) -> tuple[Smooth, ...]:
+    return tuple(s for s in design.smooths if Product(((s.name, False),)) in terms.terms)
+
+
+def _plan_mean(training: Training, family: Family, scale: Scale, choices: Choices) -> PredictorPlan:
+    design = training.rows.design
+    terms, names = design.terms, design.column_names
+    linear = family.link_name == "identity" or family.name == "lognormal"
+    mean, step = _unit_changes(training, terms, linear=family.link_name == "identity")
+    width = _WIDTH * _crowding(training.weights.sum(), len(names))
+    units = width * scale.unit / step
+    if family.link_name == "log" and not linear:
+        units = np.where(step == 1, units, units / 2)  # a log link's means grow exponentially
+    if not terms.has_intercept:  # the slopes must reach the response's level as well
+        units = np.hypot(units, _WIDTH * scale.center / np.hypot(mean, step * (mean != 1)).clip(1e-300))
+
+    priors = []
+    for term, span in terms.spans():
+        for name, unit in zip(names[span], units[span], strict=True):
+            keys = (name, term.name, "coef") if name != INTERCEPT else ()
+            priors.append(choices.get(*keys, allow=SPARSE) or Prior("normal", (0.0, float(unit))))
+
+    center = np.zeros(len(names))
+    if terms.has_intercept:
+        raw, centered = choices.get(INTERCEPT), choices.get(CENTERED)
+        if raw and centered:
+            raise UqregError(f"Give a prior for {INTERCEPT} or for {CENTERED}, not both.")
+        default = Prior("normal", (scale.center, _WIDTH * scale.unit))
+        priors[0] = raw or centered or default
+        if raw is None or raw.kind == "flat":
+            center[1:] = mean[1:]
+    smooths = _smooths_in(design, terms)
+    return PredictorPlan(terms, smooths, "", tuple(names), center, units, tuple(priors))
+
+
+def _crowding(rows: float, columns: int) -> float:
+    """Narrow the slopes' priors as columns come to rival rows.
+
+    With twice as many rows the data decide. With as many columns as rows the prior does, and the
+    slopes together may then explain about the response's variance, not thousands of times it.
+    """
+    crowded = np.clip(2 * columns / rows - 1, 0, 1) if columns > 3 else 0.0
+    return float((_WIDTH * np.sqrt(max(columns, 1))) ** -crowded)
+
+
+def _plan_noise(training: Training, dispersion: str, choices: Choices) -> PredictorPlan:
+    design = training.rows.design
+    assert design.noise_terms is not None
+    # The dispersion itself is the intercept: its value at the column means.
+    skip = int(design.noise_terms.has_intercept)
+    terms = Terms(design.noise_terms.terms[skip:], design.noise_terms.sizes[skip:])
+    mean, step = _unit_changes(training, terms, linear=False)
+    prefix = f"{dispersion}:"
+    names = tuple(prefix + name for name in terms.column_names(design.factors))
+    priors = tuple(
+        choices.get(name, prefix + term.name, f"{prefix}coef") or Prior("normal", (0.0, 1 / each))
+        for term, span in terms.spans()
+        for name, each in zip(names[span], step[span].tolist(), strict=True)
+    )
+    return PredictorPlan(terms, _smooths_in(design, terms), prefix, names, mean, 1 / step, priors)
+
+
+def _plan_group(
+    training: Training, group: Group, family: Family, scale: Scale, choices: Choices
+) -> dict[str, Prior]:
+    names = group_scale_names(training.rows.design, group)
+    if not 1 <= len(names) <= MAX_GROUP_COLUMNS:
+        raise UqregError(
+            f"A group term takes 1 to {MAX_GROUP_COLUMNS} columns; the one for {group.name} "
+            f"has {len(names)}."
+        )
+    _, step = _unit_changes(training, group.terms, linear=False)
+    priors = {}
+    for name, each in zip(names, step.tolist(), strict=True):
+        if family.link_name == "log":  # a new group's mean is finite only under a light tail
+            default = Prior("half_normal", (scale.unit / each,))
+        else:
+            default = Prior("half_student_t", (4.0, scale.unit / each))
+        priors[name] = choices.get(name, f"sd({group.name})") or default
+    if group.correlated and len(names) > 1:
+        name = f"cor({group.name})"
+        priors[name] = choices.get(name, allow=("lkj",)) or Prior("lkj", (2.0,))
+    return priors

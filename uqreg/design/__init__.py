@@ -1,0 +1,1 @@
+"""From tables to arrays: columns, categories, gaps, formulas, smooths and groups."""

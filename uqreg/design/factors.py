@@ -1,0 +1,129 @@
+"""Factors: how one variable of a formula is read, learned from the training rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias, final
+
+import numpy as np
+import pandas as pd
+
+from uqreg.arrays import Array, mean_and_sd
+from uqreg.design import expression
+from uqreg.design.formula import Variable
+from uqreg.design.table import Table, as_labels
+from uqreg.errors import UqregError
+
+MAX_LEVELS = 1_000_000
+MISSING_LEVEL = "(missing)"
+
+
+def read_numbers(variable: Variable, table: Table, *, dates: bool = False) -> Array:
+    """Read a column or compute an expression, with NaN wherever an input has a gap."""
+    if not variable.computed:
+        return table.days(variable.source) if dates else table.numbers(variable.source)
+    names = [n for n in variable.columns if n in table.columns or n not in expression.CONSTANTS]
+    inputs = {name: table.numbers(name) for name in names}
+    gaps = np.zeros(len(table), dtype=bool)
+    for column in inputs.values():
+        gaps |= np.isnan(column)
+    with np.errstate(all="ignore"):
+        values = np.where(gaps, np.nan, expression.parse(variable.source).evaluate(inputs))
+    if (undefined := ~np.isfinite(values) & ~gaps).any():
+        raise UqregError(f"{variable.name} is not a finite number in {table.rows_named(undefined)}.")
+    return values
+
+
+@final
+@dataclass(frozen=True)
+class Number:
+    """A number, or a date as days since 1970. A gap is filled with the training mean."""
+
+    variable: Variable
+    is_date: bool
+    mean: float
+    sd: float
+    low: float
+    high: float
+
+    @classmethod
+    def learn(cls, variable: Variable, values: Array, weights: Array, is_date: bool) -> "Number":
+        """Summarise the training values."""
+        if (gaps := np.isnan(values)).any():
+            values, weights = values[~gaps], weights[~gaps]
+        if not len(values):
+            return cls(variable, is_date, 0.0, 0.0, 0.0, 0.0)
+        low, high = float(values.min()), float(values.max())
+        if max(-low, high) > 1e150:
+            raise UqregError(f"{variable.name} holds numbers beyond 1e150, too large to square.")
+        mean, sd = mean_and_sd(values, weights)
+        return cls(variable, is_date, float(mean), float(sd), low, high)
+
+    def read(self, table: Table) -> Array:
+        """Read the values, with NaN for gaps."""
+        return read_numbers(self.variable, table, dates=self.is_date)
+
+    def filled(self, values: Array) -> Array:
+        """Fill the gaps."""
+        gaps = np.isnan(values)
+        return np.where(gaps, self.mean, values) if gaps.any() else values
+
+
+@final
+@dataclass(frozen=True)
+class Category:
+    """Labels, or combinations of labels. A gap is a level like any other."""
+
+    variables: tuple[Variable, ...]
+    levels: tuple[str, ...]
+
+    @staticmethod
+    def labels(variables: tuple[Variable, ...], table: Table) -> pd.Categorical:
+        """Read the label of each row."""
+        parts = []
+        for variable in variables:
+            if variable.computed:
+                labels = as_labels(read_numbers(variable, table))
+            else:
+                labels = table.labels(variable.source)
+            if labels.isna().any():
+                labels = labels.set_categories(labels.categories.union([MISSING_LEVEL], False))
+                labels = labels.fillna(MISSING_LEVEL)
+            parts.append(labels)
+        if len(parts) == 1:
+            return parts[0].remove_unused_categories()
+        codes, combinations = pd.MultiIndex.from_arrays(parts).factorize(sort=True)
+        return as_labels(np.array([":".join(each) for each in combinations], dtype=object)[codes])
+
+    @classmethod
+    def learn(cls, variables: tuple[Variable, ...], table: Table) -> "Category":
+        """List the levels of the training rows."""
+        category = cls(variables, tuple(cls.labels(variables, table).categories))
+        if len(category.levels) > MAX_LEVELS:
+            raise UqregError(f"{category.name} has more than {MAX_LEVELS:,} levels.")
+        return category
+
+    @property
+    def name(self) -> str:
+        """The name in summaries and messages."""
+        return ":".join(variable.name for variable in self.variables)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {level: position for position, level in enumerate(self.levels)}
+
+    def read(self, table: Table) -> tuple[Array, list[str]]:
+        """Read level numbers, and the unseen levels, which are numbered -1, -2 and so on."""
+        labels = self.labels(self.variables, table)
+        unseen = [level for level in labels.categories if level not in self._positions]
+        novel = {level: -1 - position for position, level in enumerate(unseen)}
+        codes = [self._positions.get(level, novel.get(level)) for level in labels.categories]
+        return np.array(codes)[labels.codes], unseen
+
+    def indicators(self, codes: Array) -> Array:
+        """Expand level numbers to ``(n, levels)``; an unseen level is the average of all."""
+        indicators = (codes[:, None] == np.arange(len(self.levels))).astype(float)
+        indicators[codes < 0] = 1 / len(self.levels)
+        return indicators
+
+
+Factor: TypeAlias = Number | Category

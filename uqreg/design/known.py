@@ -1,0 +1,58 @@
+"""Columns that describe how a row was observed, and are never features."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from uqreg.arrays import Array
+from uqreg.design.response import complete_numbers
+from uqreg.design.table import Table
+from uqreg.errors import UqregError, listing
+from uqreg.families.observed import CENSORING
+
+NEEDED_TO_PREDICT = ("offset", "exposure", "trials")
+ROLES = (*NEEDED_TO_PREDICT, "y_err", "censoring", "y_upper")
+
+
+def read_known(roles: Mapping[str, str], table: Table) -> dict[str, Array]:
+    """Read and check the column named for each role."""
+    known = {}
+    for role, name in roles.items():
+        if name not in table.columns:
+            raise UqregError(
+                f"X lacks the {role} column {name!r}; its columns are {listing(table.columns)}."
+            )
+        if role == "censoring":
+            known[role] = _read_censoring(table, name)
+        elif role == "y_upper":  # only interval-censored rows need one
+            known[role] = table.numbers(name)
+        else:
+            known[role] = _checked(role, complete_numbers(table, name, role), table, name)
+    return known
+
+
+def _checked(role: str, values: Array, table: Table, name: str) -> Array:
+    if role == "exposure":
+        wrong, rule = values <= 0, "above 0"
+    elif role == "trials":
+        wrong, rule = (values < 0) | (values % 1 != 0), "a whole number from 0 up"
+    elif role != "offset":
+        wrong, rule = values < 0, "0 or more"
+    else:
+        return values
+    if wrong.any():
+        raise UqregError(f"The {role} {name!r} must be {rule}; see {table.rows_named(wrong)}.")
+    return values
+
+
+def _read_censoring(table: Table, name: str) -> Array:
+    labels = table.labels(name)
+    spelled = [label.casefold() for label in labels.categories]
+    codes = np.array([*(CENSORING.index(s) if s in CENSORING else -1 for s in spelled), -1])
+    codes = codes[labels.codes]
+    if (codes < 0).any():
+        raise UqregError(
+            f"The censoring column {name!r} must hold {listing(CENSORING)}; "
+            f"see {table.rows_named(codes < 0)}."
+        )
+    return codes

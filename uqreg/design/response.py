@@ -1,0 +1,168 @@
+"""The response: reading it, and the increasing transform that a formula may put on it."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from uqreg.arrays import Array
+from uqreg.design.expression import Node, parse
+from uqreg.design.table import Table, as_pandas
+from uqreg.errors import UqregError
+
+
+class _Step(NamedTuple):
+    forward: Callable[[Array, float], Array]
+    inverse: Callable[[Array, float], Array]
+    slope: Callable[[Array, float], Array]
+
+
+_STEPS = {
+    "add": _Step(np.add, np.subtract, lambda y, _: np.ones_like(y)),
+    "multiply": _Step(np.multiply, np.divide, np.full_like),
+    "log": _Step(lambda y, _: np.log(y), lambda z, _: np.exp(z), lambda y, _: 1 / y),
+    # Odd, so that the negative values which a normal law allows map back as well.
+    "power": _Step(
+        lambda y, c: np.sign(y) * np.abs(y) ** c,
+        lambda z, c: np.sign(z) * np.abs(z) ** (1 / c),
+        lambda y, c: c * np.abs(y) ** (c - 1),
+    ),
+}
+_TRUTH = {"no": 0, "yes": 1, "false": 0, "true": 1}
+_FUNCTION_STEPS = {
+    "log": [("log", 0.0)],
+    "log1p": [("add", 1.0), ("log", 0.0)],
+    "log2": [("log", 0.0), ("multiply", float(1 / np.log(2)))],
+    "log10": [("log", 0.0), ("multiply", float(1 / np.log(10)))],
+    "sqrt": [("power", 0.5)],
+}
+
+
+@dataclass(frozen=True)
+class Response:
+    """The target's column, and the steps that lead from it to the modelled scale."""
+
+    name: str = "y"
+    steps: tuple[tuple[str, float], ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> "Response":
+        """Read the left side of a formula."""
+        node, steps = parse(text), list[tuple[str, float]]()
+        while node.arguments:
+            node, outer = _peel(node, text)
+            steps = outer + steps
+        if not isinstance(node.head, str):
+            raise UqregError(f"The response {text!r} names no column.")
+        return cls(node.head, tuple(steps))
+
+    @np.errstate(all="ignore")
+    def forward(self, y: Array) -> Array:
+        """Map raw values to the modelled scale."""
+        for kind, constant in self.steps:
+            y = _STEPS[kind].forward(y, constant)
+        return y
+
+    @np.errstate(all="ignore")
+    def inverse(self, z: Array) -> Array:
+        """Map values on the modelled scale back to raw ones."""
+        for kind, constant in reversed(self.steps):
+            z = _STEPS[kind].inverse(z, constant)
+        return z
+
+    @np.errstate(all="ignore")
+    def log_jacobian(self, y: Array) -> Array:
+        """Compute the log slope of `forward`."""
+        total = np.zeros_like(y)
+        for kind, constant in self.steps:
+            total += np.log(_STEPS[kind].slope(y, constant))
+            y = _STEPS[kind].forward(y, constant)
+        return total
+
+
+@np.errstate(all="ignore")
+def _peel(node: Node, text: str) -> tuple[Node, list[tuple[str, float]]]:
+    """Split off the outermost operation."""
+    if node.head in _FUNCTION_STEPS:
+        return node.arguments[0], _FUNCTION_STEPS[str(node.head)]
+    arguments = node.arguments
+    if node.head in (ast.Add, ast.Mult) and not any(arguments[0].names()):
+        arguments = arguments[::-1]
+    if len(arguments) == 2 and not any(arguments[1].names()):
+        value = arguments[1].evaluate({})
+        options: dict[object, tuple[str, float]] = {
+            ast.Add: ("add", value),
+            ast.Sub: ("add", -value),
+            ast.Mult: ("multiply", value),
+            ast.Div: ("multiply", 1 / value),
+            ast.Pow: ("power", value),
+        }
+        kind, constant = options.get(node.head, ("", np.nan))
+        if np.isfinite(constant) and (kind == "add" or constant > 0):
+            return arguments[0], [(kind, float(constant))]
+    raise UqregError(
+        f"The response {text!r} must be one column, or an increasing function of it "
+        f"such as log(y), sqrt(y) or log(y + 1)."
+    )
+
+
+def read_targets(y: Any, index: pd.Index, name: str = "y") -> Table:
+    """Read one or several columns that accompany the rows of ``X``, by position."""
+    y = as_pandas(y)
+    if isinstance(y, pd.Series):
+        y = y.to_frame(name if y.name is None else y.name)
+    if not isinstance(y, pd.DataFrame):
+        array = np.asarray(y)
+        if array.ndim not in (1, 2) or not array.size:
+            raise UqregError(f"{name} must have shape (n,) or (n, k); got {array.shape}.")
+        array = array.reshape(len(array), -1)
+        count = array.shape[1]
+        y = pd.DataFrame(array, columns=[name] if count == 1 else [f"y{k}" for k in range(count)])
+    if len(y) != len(index):
+        raise UqregError(f"X has {len(index)} rows but {name} has {len(y)}.")
+    if not y.columns.is_unique:
+        raise UqregError(f"{name} has more than one column with the same name.")
+    return Table({str(label): column for label, column in y.items()}, index, named=True)
+
+
+def _coded_labels(table: Table, name: str) -> Array | None:
+    """Read no and yes as 0 and 1, and the words of an ordered category as 1, 2 and so on."""
+    labels = table.labels(name)
+    words = [label.casefold() for label in labels.categories]
+    if set(words) <= set(_TRUTH):
+        codes = [_TRUTH[word] for word in words]
+    elif getattr(table.raw(name).dtype, "ordered", False) and not "".join(words).isdigit():
+        codes = list(range(1, len(words) + 1))
+    else:
+        return None
+    return np.array([*codes, np.nan])[labels.codes]
+
+
+def complete_numbers(table: Table, name: str, role: str) -> Array:
+    """Read a numeric column that can have no gaps."""
+    values = _coded_labels(table, name) if table.raw(name).dtype.kind in "OUT" else None
+    if values is None:
+        values = table.numbers(name)
+    if np.isnan(values).any():
+        raise UqregError(
+            f"The {role} {name!r} is missing (NaN) in {table.rows_named(np.isnan(values))}."
+        )
+    return values
+
+
+def read_weights(sample_weight: Any, index: pd.Index) -> Array:
+    """Read frequency weights; one for every row by default."""
+    if sample_weight is None or np.isscalar(sample_weight):
+        sample_weight = np.full(len(index), 1.0 if sample_weight is None else sample_weight)
+    table = read_targets(sample_weight, index, "sample_weight")
+    if len(table.columns) > 1:
+        raise UqregError("sample_weight must hold one number for each row.")
+    weights = complete_numbers(table, next(iter(table.columns)), "weight")
+    if (weights < 0).any():
+        raise UqregError(f"sample_weight is negative in {table.rows_named(weights < 0)}.")
+    if not weights.any():
+        raise UqregError("Every sample weight is zero.")
+    return weights

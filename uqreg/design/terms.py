@@ -1,0 +1,150 @@
+"""The columns of a design matrix, as products of factors."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from uqreg.arrays import Array
+from uqreg.design.factors import Category, Factor, Number
+from uqreg.design.formula import Term
+from uqreg.errors import UqregError
+
+INTERCEPT = "Intercept"
+MAX_COLUMNS = 10_000
+MAX_CELLS = 1_000_000_000
+
+
+@final
+@dataclass(frozen=True)
+class Product:
+    """One term. Each part is a factor's name, and whether its first level is left out."""
+
+    parts: tuple[tuple[str, bool], ...]
+
+    @property
+    def name(self) -> str:
+        """The term's name, as in a formula."""
+        return ":".join(name for name, _ in self.parts) or INTERCEPT
+
+    def _part_names(self, factors: Mapping[str, Factor]) -> list[list[str]]:
+        return [
+            [f"{name}[{'T.' * reduced}{level}]" for level in factor.levels[reduced:]]
+            if isinstance(factor := factors[name], Category)
+            else [name]
+            for name, reduced in self.parts
+        ]
+
+    def size(self, factors: Mapping[str, Factor]) -> int:
+        """Count the columns."""
+        return math.prod(len(names) for names in self._part_names(factors))
+
+    def column_names(self, factors: Mapping[str, Factor]) -> list[str]:
+        """Name the columns, as statsmodels does."""
+        names = itertools.product(*self._part_names(factors))
+        return [":".join(parts) or INTERCEPT for parts in names]
+
+    def columns(self, factors: Mapping[str, Factor], values: Mapping[str, Array]) -> Array:
+        """Compute the columns; the result broadcasts to ``(n, size)``."""
+        product = np.ones((1, 1))
+        for position, (name, reduced) in enumerate(self.parts):
+            factor = factors[name]
+            if isinstance(factor, Number):
+                part = factor.filled(values[name])[:, None]
+            else:
+                part = factor.indicators(values[name])[:, int(reduced) :]
+            if position:
+                part = (product[:, :, None] * part[:, None, :]).reshape(len(part), -1)
+            product = part
+        return product
+
+
+@final
+@dataclass(frozen=True)
+class Gaps:
+    """A column that marks the gaps of numbers which were always missing together."""
+
+    sources: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        """The column's name."""
+        return f"{'+'.join(self.sources)}[missing]"
+
+    def size(self, factors: Mapping[str, Factor]) -> int:
+        """Count the columns."""
+        return 1
+
+    def column_names(self, factors: Mapping[str, Factor]) -> list[str]:
+        """Name the column."""
+        return [self.name]
+
+    def columns(self, factors: Mapping[str, Factor], values: Mapping[str, Array]) -> Array:
+        """Compute the share of the sources that is missing, with shape ``(n, 1)``."""
+        return np.mean([np.isnan(values[name]) for name in self.sources], axis=0)[:, None]
+
+
+@final
+@dataclass(frozen=True)
+class Terms:
+    """The terms of one design matrix, the intercept first."""
+
+    terms: tuple[Product | Gaps, ...]
+    sizes: tuple[int, ...]
+
+    @classmethod
+    def learn(
+        cls, terms: Sequence[Term], factors: Mapping[str, Factor], values: Mapping[str, Array]
+    ) -> "Terms":
+        """Code each category so that no column repeats others, by the rule that R uses."""
+        learned: list[Product | Gaps] = []
+        spanned: set[frozenset[str]] = set()
+        for term in terms:
+            names = frozenset(variable.name for variable in term)
+            parts = []
+            for variable in term:
+                is_category = isinstance(factors[variable.name], Category)
+                parts.append((variable.name, is_category and names - {variable.name} in spanned))
+            spanned.add(names)
+            spanned.update(names - {n} for n in names if isinstance(factors[n], Category))
+            learned.append(Product(tuple(parts)))
+
+        patterns: dict[bytes, list[str]] = {}
+        for name in dict.fromkeys(variable.name for term in terms for variable in term):
+            gaps = np.isnan(values[name])
+            if gaps.any() and not gaps.all():
+                patterns.setdefault(gaps.tobytes(), []).append(name)
+        learned += [Gaps(tuple(names)) for names in patterns.values()]
+        return cls(tuple(learned), tuple(term.size(factors) for term in learned))
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the first column is the intercept."""
+        return bool(self.terms) and self.terms[0] == Product(())
+
+    def spans(self) -> list[tuple[Product | Gaps, slice]]:
+        """Pair each term with its columns."""
+        edges = itertools.pairwise(itertools.accumulate(self.sizes, initial=0))
+        return [(term, slice(*edge)) for term, edge in zip(self.terms, edges, strict=True)]
+
+    def column_names(self, factors: Mapping[str, Factor]) -> list[str]:
+        """Name the columns."""
+        return [name for term in self.terms for name in term.column_names(factors)]
+
+    def matrix(self, factors: Mapping[str, Factor], values: Mapping[str, Array], n: int) -> Array:
+        """Build the design matrix, of shape ``(n, columns)``."""
+        width = sum(self.sizes)
+        if width > MAX_COLUMNS or width * n > MAX_CELLS:
+            size, name = max(zip(self.sizes, (term.name for term in self.terms), strict=True))
+            raise UqregError(
+                f"The design has {n:,} rows and {width:,} columns, {size:,} of them for {name}; "
+                f"the limits are {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Leave out "
+                f"identifiers, and model a column with many levels as a group effect."
+            )
+        matrix = np.empty((n, width), order="F")
+        for term, span in self.spans():
+            matrix[:, span] = term.columns(factors, values)
+        return matrix

@@ -1,0 +1,83 @@
+"""The rows of a fit, read and checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from uqreg.arrays import Array
+from uqreg.design.design import Rows
+from uqreg.design.response import Response, complete_numbers
+from uqreg.design.table import Table
+from uqreg.errors import UqregError
+from uqreg.families import Family
+from uqreg.families.observed import INTERVAL
+
+
+@dataclass(frozen=True)
+class Training:
+    """Rows with a target on the modelled scale, and weights above zero."""
+
+    rows: Rows
+    y: Array
+    weights: Array
+    labels: Table  # no columns; it names rows in messages
+
+    @classmethod
+    def read(cls, rows: Rows, target: Table, response: Response, weights: Array) -> "Training":
+        """Read the one column of `target` and put it on the modelled scale."""
+        (name,) = target.columns
+        y = response.forward(complete_numbers(target, name, "target"))
+        if not np.isfinite(y).all():
+            raise UqregError(
+                f"The formula's transform of {name!r} is not finite in "
+                f"{target.rows_named(~np.isfinite(y))}."
+            )
+        if np.abs(y).max() > 1e150:
+            raise UqregError(f"The target {name!r} holds numbers beyond 1e150.")
+        if "y_upper" in rows.known:
+            known = {**rows.known, "y_upper": response.forward(rows.known["y_upper"])}
+            rows = replace(rows, known=known)
+        check_intervals(y, rows.known, target)
+        return cls(rows, y, weights, replace(target, columns={}))
+
+    def check_family(self, family: Family) -> None:
+        """Refuse a target, or a known column, that the family cannot describe."""
+        known, support = self.rows.known, family.support
+        if (wrong := ~support.holds(self.y)).any():
+            raise UqregError(
+                f"The {family.name} family needs a target of {support.description}; "
+                f"got {self.y[wrong][0]:g} in {self.labels.rows_named(wrong)}."
+            )
+        if ("trials" in known) != (family.name == "binomial"):
+            raise UqregError("family='binomial' and trials= go together: give both or neither.")
+        if "trials" in known and (wrong := self.y > known["trials"]).any():
+            raise UqregError(f"Successes outnumber trials in {self.labels.rows_named(wrong)}.")
+        if "y_err" in known and family.name not in ("gaussian", "student_t"):
+            raise UqregError(f"y_err needs the family gaussian or student_t, not {family.name}.")
+
+    def typical_response(self, family: Family) -> Array:
+        """Take offset, exposure and trials out of the target, to set scales by."""
+        y, known = self.y, self.rows.known
+        if "trials" in known:
+            return y / np.maximum(known["trials"], 1)
+        if "exposure" in known:
+            y = y / known["exposure"]
+        if "offset" in known and family.link_name in ("identity", "log"):
+            is_log = family.link_name == "log"
+            return y * np.exp(-known["offset"]) if is_log else y - known["offset"]
+        return y
+
+
+def check_intervals(y: Array, known: Mapping[str, Array], table: Table) -> None:
+    """Refuse interval-censored rows that lack a proper upper end."""
+    if "censoring" not in known:
+        if "y_upper" in known:
+            raise UqregError("y_upper needs censoring= as well.")
+        return
+    wrong = (known["censoring"] == INTERVAL) & ~(known.get("y_upper", np.nan) > y)
+    if wrong.any():
+        raise UqregError(
+            f"Interval-censored rows need y_upper= to name a column with a value above the "
+            f"target; see {table.rows_named(wrong)}."
+        )

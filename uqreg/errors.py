@@ -1,0 +1,47 @@
+"""The errors and warnings that uqreg raises on purpose."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class UqregError(ValueError):
+    """Input that uqreg cannot use. The message names the cause."""
+
+
+class UqregWarning(UserWarning):
+    """A result that stands, but rests on something that the caller should know."""
+
+
+def warn(message: str) -> None:
+    """Raise a `UqregWarning`."""
+    warnings.warn(message, UqregWarning, stacklevel=3)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join items for a message, cut short after `most`."""
+    shown = [repr(item) if isinstance(item, str) else str(item) for item in items]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> UqregError:
+    """Build the error for a name that is not among `choices`, with the nearest one."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+    if nearest:
+        return UqregError(f"Unknown {kind} {name!r}. Did you mean {by_folded[nearest[0]]!r}?")
+    return UqregError(f"Unknown {kind} {name!r}. Choose from {listing(by_folded.values(), 25)}.")
+
+
+def check_choice(kind: str, name: object, choices: Iterable[str]) -> None:
+    """Refuse a name that is not among `choices`."""
+    choices = list(choices)
+    if not isinstance(name, str) or name not in choices:
+        raise unknown(kind, name, choices)
+
+
+def check_fraction(name: str, value: float) -> None:
+    """Refuse a level or share that is not strictly between 0 and 1."""
+    if not 0 < value < 1:
+        raise UqregError(f"{name} must lie between 0 and 1, such as 0.9; got {value!r}.")

@@ -1,0 +1,282 @@
+"""What all estimators share: the scikit-learn interface over a design and a posterior."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from uqreg.arrays import Array
+from uqreg.design.design import Design, Rows, learn_design
+from uqreg.design.formula import Formula, parse_formula, split_formula
+from uqreg.design.known import NEEDED_TO_PREDICT, ROLES
+from uqreg.design.response import Response, read_targets, read_weights
+from uqreg.design.table import Table, read_table
+from uqreg.design.training import Training
+from uqreg.errors import UqregError
+from uqreg.predictive import Predictive
+from uqreg.predictive.block import Block
+from uqreg.scoring.observations import Observations
+from uqreg.scoring.raw_units import raw_mean
+
+
+class Posterior(Protocol):
+    """A fitted model's state: NumPy arrays and plain data that can evaluate new rows."""
+
+    @property
+    def run(self) -> int:
+        """How many rows to evaluate at once."""
+
+    def block(self, rows: Rows) -> Block:
+        """Evaluate a run of rows."""
+
+
+class Regressor(RegressorMixin, BaseEstimator, ABC):
+    """A scikit-learn regressor that predicts distributions."""
+
+    response_: Response
+
+    @abstractmethod
+    def predict_dist(self, X: Any) -> Any:
+        """Predict a distribution for each row."""
+
+    @abstractmethod
+    def _roles(self) -> dict[str, str]:
+        """Map each role in use, such as exposure, to its column."""
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments, unchanged, as scikit-learn asks."""
+        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+
+    def _observations(self, X: Any, y: Any, sample_weight: Any = None) -> Observations:
+        """Read what was observed on rows to be scored."""
+        return Observations.read(self._table(X), y, sample_weight, self.response_, self._roles())
+
+    def _table(self, X: Any) -> Table:
+        """Read new rows. Columns are matched by name if both sides have names."""
+        check_is_fitted(self)
+        table, names = read_table(X), getattr(self, "feature_names_in_", None)
+        if table.named and names is not None:
+            return table
+        if len(table.columns) != self.n_features_in_:
+            raise UqregError(
+                f"X has {len(table.columns)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return table.renamed((f"x{k}" for k in range(len(table.columns))) if names is None else names)
+
+    def _set_fitted(self, table: Table, **attributes: Any) -> Self:
+        """Replace the whole fitted state at once, so that a failed fit leaves the old one."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self.n_features_in_ = len(table.columns)
+        if table.named:
+            self.feature_names_in_ = np.array(list(table.columns), dtype=object)
+        vars(self).update(attributes)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predict the mean, or the fitted quantile of a quantile regression.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, features)
+        return_std : bool, default=False
+            Also return the standard deviation of a new observation.
+
+        Returns
+        -------
+        mean : ndarray of shape (n,), or (n, k) for k targets
+        std : ndarray of the same shape
+            Only with `return_std`.
+        """
+        predictive = self.predict_dist(X)
+        if isinstance(predictive, dict):
+            parts = list(predictive.values())
+            stds = [np.column_stack([part.std for part in parts])] if return_std else []
+            mean = np.column_stack([part._point() for part in parts])
+        else:
+            stds = [predictive.std] if return_std else []
+            mean = predictive._point()
+        return (mean, *stds) if return_std else mean
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Compute R², in the units of the raw target.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, features)
+        y : array of shape (n,) or (n, k), optional if the formula names the response
+        sample_weight : array of shape (n,), optional
+
+        Returns
+        -------
+        float
+        """
+        check_is_fitted(self)
+        if y is None or self.response_.steps:
+            y = self._observations(X, y).y
+        if self.response_.steps:
+            mean = self.predict_dist(X)._collect(lambda block, _: raw_mean(block, self.response_))
+        else:
+            mean = self.predict(X)
+        return float(r2_score(y, mean, sample_weight=sample_weight))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, for `uqreg.load`.
+
+        Parameters
+        ----------
+        path : str or path
+            Replaced only once the new file is complete.
+        """
+        from uqreg.storage.model_file import save
+
+        check_is_fitted(self)
+        save(self, path)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+class TableRegressor(Regressor):
+    """A regressor that learns a design from a table, and a posterior from the design."""
+
+    formula: str | None
+    design_: Design
+    posterior_: Posterior
+    estimators_: dict[str, Self]
+
+    @abstractmethod
+    def _fit(self, training: Training) -> dict[str, Any]:
+        """Fit one target; return the fitted attributes, ``posterior_`` among them."""
+
+    def _roles(self) -> dict[str, str]:
+        roles = {role: getattr(self, role, None) for role in ROLES}
+        for role, name in roles.items():
+            if name is not None and not isinstance(name, str):
+                raise UqregError(f"{role} must be the name of a column of X, not its values.")
+        return {role: name for role, name in roles.items() if name is not None}
+
+    def _named_response(self) -> Response | None:
+        """Return the response if the options name one."""
+        return None if self.formula is None else split_formula(self.formula)[0]
+
+    def _formula(self, columns: list[str]) -> Formula:
+        intercept = getattr(self, "fit_intercept", True)
+        if self.formula is None:
+            return Formula.of_columns(columns, intercept=intercept)
+        if not intercept:
+            raise UqregError("With a formula, leave out the intercept by writing 'y ~ 0 + ...'.")
+        return parse_formula(self.formula, columns)
+
+    def _learn_design(self, table: Table, weights: Array, features: list[str]) -> Rows:
+        return learn_design(self._formula(features), table, weights, self._roles())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array, pandas or polars data frame of shape (n, features)
+            Numbers, strings, categories, booleans and dates, with gaps or without.
+        y : array of shape (n,) or (n, k), optional if the formula names the response
+            The raw target, matched to `X` by position. Several columns get a model each.
+        sample_weight : array of shape (n,), optional
+            Frequencies: a weight of 3 means the row three times.
+
+        Returns
+        -------
+        self
+        """
+        table, response = read_table(X), self._named_response()
+        target = read_target(self, table, y, response)
+        weights = read_weights(sample_weight, table.index)
+        if len(target.columns) > 1:
+            fits = {k: clone(self).fit(table, v, weights) for k, v in target.columns.items()}
+            return self._set_fitted(
+                table, estimators_=fits, n_targets_=len(fits), response_=response or Response()
+            )
+
+        reserved = {*self._roles().values(), response and response.name}
+        features = [name for name in table.columns if name not in reserved]
+        response = response or Response(next(iter(target.columns)))
+        if not weights.all():
+            kept = np.flatnonzero(weights)
+            table, target, weights = table.take(kept), target.take(kept), weights[kept]
+        rows = self._learn_design(table, weights, features)
+        columns = sum(rows.design.terms.sizes)
+        if weights.sum() <= columns + 1e-9 < len(rows) or weights.sum() <= 1 + 1e-9 < len(rows):
+            raise UqregError(
+                f"Weights are frequencies, and these add up to {weights.sum():.3g}: too few rows "
+                f"to leave any degrees of freedom. Scale them to add up to the number of rows."
+            )
+        fitted = self._fit(Training.read(rows, target, response, weights))
+        return self._set_fitted(table, design_=rows.design, response_=response, **fitted)
+
+    def predict_dist(self, X: Any) -> Any:
+        """Predict a distribution for each row.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, features)
+
+        Returns
+        -------
+        Predictive, or a dict of them by name for several targets
+        """
+        table = self._table(X)
+        if hasattr(self, "n_targets_"):
+            return {name: model.predict_dist(table) for name, model in self.estimators_.items()}
+        return self._predictive(self.posterior_, table)
+
+    def _predictive(self, posterior: Posterior, table: Table) -> Predictive:
+        evaluate = partial(_evaluate, posterior.block, self._rows(table))
+        return Predictive(evaluate, table.index, posterior.run)
+
+    def _rows(self, table: Table) -> Rows:
+        roles = {k: v for k, v in self.design_.roles.items() if k in NEEDED_TO_PREDICT}
+        return self.design_.encode(table, roles)
+
+    def _training(self, X: Any, y: Any, sample_weight: Any = None) -> Training:
+        """Read rows and their target with the fitted design, for methods that need both."""
+        table = self._single_target()._table(X)
+        target = read_target(self, table, y, self._named_response())
+        rows = self.design_.encode(table, self.design_.roles)
+        return Training.read(rows, target, self.response_, read_weights(sample_weight, table.index))
+
+    def _single_target(self) -> Self:
+        check_is_fitted(self)
+        if hasattr(self, "n_targets_"):
+            raise UqregError("This model has several targets; ask one of its estimators_ instead.")
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def read_target(model: object, table: Table, y: Any, response: Response | None) -> Table:
+    """Read `y`, or the column that a formula names if `y` is left out."""
+    if y is not None:
+        return read_targets(y, table.index)
+    if response is None:
+        raise UqregError(
+            f"{type(model).__name__} requires y to be passed, but the target y is None. "
+            f"Pass y, or name the response in a formula."
+        )
+    return replace(table, columns={response.name: table.raw(response.name)}, named=True)
+
+
+def _evaluate(block: Callable[[Rows], Block], rows: Rows, run: slice) -> Block:
+    return block(rows[run])

@@ -1,0 +1,155 @@
+"""What every family of noise distributions provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from uqreg.arrays import AnyArray, Array, mean_and_sd
+from uqreg.errors import UqregError
+from uqreg.families.links import LINKS, Link
+
+Aux: TypeAlias = Mapping[str, AnyArray]  # a family's own parameters, such as sigma, by name
+
+
+@dataclass(frozen=True)
+class Support:
+    """The values that a response can take."""
+
+    description: str
+    lower: float = -np.inf
+    upper: float = np.inf
+    discrete: bool = False
+    atom_at_zero: bool = False
+
+    def holds(self, y: Array) -> Array:
+        """Tell, for each value, whether it is possible."""
+        if self.discrete:
+            return (y >= self.lower) & (y <= self.upper) & (y == np.floor(y)) & np.isfinite(y)
+        return ((y > self.lower) & (y < self.upper)) | (self.atom_at_zero & (y == 0))
+
+    @property
+    def inside(self) -> float:
+        """One possible value, to stand in for impossible ones during a computation."""
+        if self.discrete:
+            return self.lower
+        return 0.5
+
+
+REAL = Support("finite numbers")
+POSITIVE = Support("numbers above 0", lower=0.0)
+NON_NEGATIVE = Support("numbers from 0 up", lower=0.0, atom_at_zero=True)
+COUNTS = Support("whole numbers from 0 up", lower=0.0, discrete=True)
+
+
+class Parameter(NamedTuple):
+    """A family's own parameter: where a fit starts, its default prior and its range."""
+
+    start: float
+    prior: str
+    lower: float = 0.0
+    upper: float = np.inf
+
+
+class Scale(NamedTuple):
+    """Where the linear predictor lies and how far it plausibly varies, from the response."""
+
+    center: float
+    unit: float
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A distribution of the response, given a linear predictor ``eta`` and parameters ``aux``.
+
+    Arguments broadcast against each other. `log_prob` takes NumPy or JAX arrays, so that
+    fitting and predicting share one statement of the likelihood; the rest is NumPy only.
+    """
+
+    link_name: str
+
+    name: ClassVar[str]
+    links: ClassVar[tuple[str, ...]]  # the first is the default
+
+    @property
+    @abstractmethod
+    def support(self) -> Support:
+        """The values that the response can take."""
+
+    @abstractmethod
+    def log_prob(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
+        """Compute the log density, or log mass, of values inside the support."""
+
+    @abstractmethod
+    def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:
+        """Compute the probability of at most `y`, for values inside the support."""
+
+    @abstractmethod
+    def var(self, eta: Array, aux: Aux) -> Array:
+        """Compute the variance of the response."""
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+        """Draw one response for each element of `eta`."""
+
+    @property
+    def link(self) -> Link:
+        """The link function."""
+        return LINKS[self.link_name]
+
+    def mean(self, eta: Array, aux: Aux) -> Array:
+        """Compute the mean of the response."""
+        return self.link.mean(eta)
+
+    def parameters(self, y: Array, weights: Array) -> dict[str, Parameter]:
+        """Describe the family's own parameters, scaled to a response; the dispersion first."""
+        return {}
+
+    def adapted_to(self, y: Array) -> Self:
+        """Return the family with whatever it must learn from the response before a fit."""
+        return self
+
+    def log_tail(self, y: AnyArray, eta: AnyArray, aux: Aux, *, upper: bool) -> AnyArray:
+        """Compute the log probability of at most `y`, or of more, for censored rows."""
+        raise UqregError(
+            f"censoring needs the family gaussian, student_t or lognormal, not {self.name}."
+        )
+
+    def scale(self, y: Array, weights: Array) -> Scale:
+        """Locate the linear predictor, for starting values and default priors."""
+        mean, sd = location_and_spread(y, weights)
+        if self.link_name == "identity":
+            return Scale(mean, sd)
+        # Half an event keeps the centre finite when the response never leaves its bound.
+        margin = 0.5 / (weights.sum() + 1)
+        if self.link.log_complement is not None:
+            return Scale(float(self.link.forward(np.clip(mean, margin, 1 - margin))), 1.0)
+        mean = mean if mean > 0 else margin * sd
+        units = {"log": 1.0, "inverse": max(sd, mean) / mean**2, "softplus": max(sd, 1.0)}
+        return Scale(float(self.link.forward(np.float64(mean))), units[self.link_name])
+
+    def expose(self, eta: AnyArray, aux: Aux, exposure: AnyArray) -> tuple[AnyArray, Aux]:
+        """Make the mean proportional to an exposure."""
+        if self.link_name != "log":
+            raise UqregError(
+                f"exposure needs the log link; {self.name} has the {self.link_name} link here."
+            )
+        return eta + LINKS["identity"].log_mean(exposure), aux
+
+    def clip(self, eta: Array) -> Array:
+        """Keep the predictor of a far-out row where the distribution is defined and finite."""
+        if self.link_name == "log":
+            return np.clip(eta, -150.0, 150.0)
+        if self.link_name == "inverse" or (
+            self.link_name == "identity" and self.support.lower == 0
+        ):
+            return np.maximum(eta, 1e-30)
+        return eta
+
+
+def location_and_spread(y: Array, weights: Array) -> tuple[float, float]:
+    """Return the mean and standard deviation, with a usable spread for a constant response."""
+    mean, sd = mean_and_sd(y, weights)
+    return float(mean), float(sd) or abs(float(mean)) or 1.0

@@ -1,0 +1,69 @@
+"""Families for counts without an upper limit."""
+
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+import scipy.special
+
+from uqreg.arrays import AnyArray, Array, namespaces
+from uqreg.families.base import COUNTS, Aux, Family, Parameter
+from uqreg.families.positive import precision_parameter
+
+COUNT_LINKS = ("log", "identity", "softplus")
+_MAX_RATE = 1e18  # NumPy cannot draw from a Poisson distribution much above this
+
+
+@final
+@dataclass(frozen=True)
+class Poisson(Family):
+    """Counts whose variance equals their mean."""
+
+    name = "poisson"
+    links = COUNT_LINKS
+    support = COUNTS
+
+    def log_prob(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
+        _, special = namespaces(eta)
+        return y * self.link.log_mean(eta) - self.link.mean(eta) - special.gammaln(y + 1.0)
+
+    def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:
+        return scipy.special.gammaincc(y + 1, self.link.mean(eta))
+
+    def var(self, eta: Array, aux: Aux) -> Array:
+        return self.link.mean(eta)
+
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+        return rng.poisson(np.minimum(self.link.mean(eta), _MAX_RATE)).astype(float)
+
+
+@final
+@dataclass(frozen=True)
+class NegativeBinomial(Family):
+    """Overdispersed counts with variance ``mean + mean ** 2 / phi``."""
+
+    name = "negative_binomial"
+    links = COUNT_LINKS
+    support = COUNTS
+
+    def parameters(self, y: Array, weights: Array) -> dict[str, Parameter]:
+        return {"phi": precision_parameter()}
+
+    def log_prob(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
+        xp, special = namespaces(eta)
+        phi = aux["phi"]
+        ways = special.gammaln(y + phi) - special.gammaln(phi) - special.gammaln(y + 1.0)
+        log_odds = self.link.log_mean(eta) - xp.log(phi)
+        return ways + y * log_odds - (y + phi) * xp.log1p(self.link.mean(eta) / phi)
+
+    def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:
+        phi = aux["phi"]
+        return scipy.special.betainc(phi, y + 1, phi / (phi + self.link.mean(eta)))
+
+    def var(self, eta: Array, aux: Aux) -> Array:
+        mean = self.link.mean(eta)
+        return mean + mean**2 / aux["phi"]
+
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+        rate = rng.gamma(aux["phi"], self.link.mean(eta) / aux["phi"])
+        return rng.poisson(np.minimum(rate, _MAX_RATE)).astype(float)

@@ -1,0 +1,126 @@
+"""Families for a positive response."""
+
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+import scipy.special
+
+from uqreg.arrays import LOG_SQRT_2PI, AnyArray, Array, namespaces
+from uqreg.families.base import POSITIVE, Aux, Family, Parameter, Scale, location_and_spread
+from uqreg.families.real import NOISE_FLOOR, Gaussian
+
+POSITIVE_LINKS = ("log", "identity", "inverse", "softplus")
+MAX_PRECISION = 1e10  # past it, differences of log-gamma functions lose their digits
+
+_ON_LOG_SCALE = Gaussian("identity")
+
+
+def precision_parameter(typical: float = 3.0) -> Parameter:
+    """Describe a parameter that grows as noise shrinks, known to a few orders of magnitude."""
+    prior = f"lognormal({float(np.log(typical)):.6g}, 2.5)"
+    return Parameter(typical, prior, upper=MAX_PRECISION * typical)
+
+
+@final
+@dataclass(frozen=True)
+class LogNormal(Family):
+    """The logarithm of the response is normal, with mean ``eta`` and deviation ``sigma``."""
+
+    name = "lognormal"
+    links = ("log",)
+    support = POSITIVE
+
+    def scale(self, y: Array, weights: Array) -> Scale:
+        return Scale(*location_and_spread(np.log(y), weights))
+
+    def parameters(self, y: Array, weights: Array) -> dict[str, Parameter]:
+        # The moments grow like exp(sigma ** 2), so only a bounded prior keeps them finite.
+        sd = self.scale(y, weights).unit
+        return {"sigma": Parameter(sd, f"half_normal({sd!r})", NOISE_FLOOR * sd, 6 * sd)}
+
+    def log_prob(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
+        log_y = namespaces(eta)[0].log(y)
+        return _ON_LOG_SCALE.log_prob(log_y, eta, aux) - log_y
+
+    def log_tail(self, y: AnyArray, eta: AnyArray, aux: Aux, *, upper: bool) -> AnyArray:
+        return _ON_LOG_SCALE.log_tail(namespaces(eta)[0].log(y), eta, aux, upper=upper)
+
+    def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:
+        return _ON_LOG_SCALE.cdf(np.log(y), eta, aux)
+
+    def mean(self, eta: Array, aux: Aux) -> Array:
+        return np.exp(eta + aux["sigma"] ** 2 / 2)
+
+    def var(self, eta: Array, aux: Aux) -> Array:
+        return np.expm1(aux["sigma"] ** 2) * self.mean(eta, aux) ** 2
+
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+        return rng.lognormal(eta, aux["sigma"])
+
+
+@final
+@dataclass(frozen=True)
+class Gamma(Family):
+    """A gamma response with variance ``mean ** 2 / shape``."""
+
+    name = "gamma"
+    links = POSITIVE_LINKS
+    support = POSITIVE
+
+    def scale(self, y: Array, weights: Array) -> Scale:
+        center, unit = super().scale(y, weights)
+        if self.link_name == "log":
+            unit = max(unit, location_and_spread(np.log(y), weights)[1])
+        return Scale(center, unit)
+
+    def parameters(self, y: Array, weights: Array) -> dict[str, Parameter]:
+        mean, sd = location_and_spread(y, weights)
+        return {"shape": precision_parameter(max(3.0, (mean / sd) ** 2))}
+
+    def log_prob(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
+        xp, special = namespaces(eta)
+        shape, log_ratio = aux["shape"], xp.log(y) - self.link.log_mean(eta)
+        constant = shape * (xp.log(shape) - 1) - special.gammaln(shape)
+        return shape * (log_ratio - (xp.exp(log_ratio) - 1)) + constant - xp.log(y)
+
+    def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:
+        return scipy.special.gammainc(aux["shape"], y * aux["shape"] / self.link.mean(eta))
+
+    def var(self, eta: Array, aux: Aux) -> Array:
+        return self.link.mean(eta) ** 2 / aux["shape"]
+
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+        return rng.gamma(aux["shape"], self.link.mean(eta) / aux["shape"])
+
+
+@final
+@dataclass(frozen=True)
+class InverseGaussian(Family):
+    """An inverse Gaussian response with variance ``mean ** 3 / shape``."""
+
+    name = "inverse_gaussian"
+    links = POSITIVE_LINKS
+    support = POSITIVE
+
+    def parameters(self, y: Array, weights: Array) -> dict[str, Parameter]:
+        mean, sd = location_and_spread(y, weights)
+        return {"shape": precision_parameter(mean * max(1.0, (mean / sd) ** 2))}
+
+    def log_prob(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
+        xp, _ = namespaces(eta)
+        shape, ratio = aux["shape"], y * xp.exp(-self.link.log_mean(eta))
+        constant = 0.5 * xp.log(shape) - (1.5 * xp.log(y) + LOG_SQRT_2PI)
+        return constant - shape * (ratio - 1) ** 2 / (2 * y)
+
+    def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:
+        mean, root = self.link.mean(eta), np.sqrt(aux["shape"] / y)
+        below, above = root * (y / mean - 1), root * (y / mean + 1)
+        mirrored = 0.5 * np.exp(-0.5 * below**2) * scipy.special.erfcx(above / np.sqrt(2))
+        return scipy.special.ndtr(below) + mirrored
+
+    def var(self, eta: Array, aux: Aux) -> Array:
+        return self.link.mean(eta) ** 3 / aux["shape"]
+
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+        return rng.wald(self.link.mean(eta), aux["shape"])

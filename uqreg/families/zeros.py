@@ -1,0 +1,183 @@
+"""Families that add a separate chance of zero, ``zero_prob``, to another family."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, final
+
+import numpy as np
+
+from uqreg.arrays import TINY, AnyArray, Array, namespaces
+from uqreg.errors import UqregError
+from uqreg.families.base import COUNTS, NON_NEGATIVE, Aux, Family, Parameter, Scale, Support
+from uqreg.families.counts import COUNT_LINKS, NegativeBinomial, Poisson
+from uqreg.families.positive import POSITIVE_LINKS, Gamma, LogNormal
+
+
+@dataclass(frozen=True)
+class ExtraZeros(Family):
+    """A family whose positive values are those of a base family, times a common factor."""
+
+    base_type: ClassVar[type[Family]]
+    links: ClassVar[tuple[str, ...]] = COUNT_LINKS
+
+    @abstractmethod
+    def _log_factor(self, eta: AnyArray, aux: Aux) -> AnyArray:
+        """Compute the logarithm of the factor on the base family's positive values."""
+
+    @abstractmethod
+    def _log_zero(self, eta: AnyArray, aux: Aux) -> AnyArray:
+        """Compute the log probability of zero."""
+
+    @property
+    def base(self) -> Family:
+        """The family that shapes the positive values."""
+        return self.base_type(self.link_name)
+
+    @property
+    def support(self) -> Support:
+        return COUNTS if self.base.support.discrete else NON_NEGATIVE
+
+    def _positive(self, y: Array, weights: Array) -> tuple[Array, Array]:
+        if not (y > 0).any():
+            raise UqregError(f"The {self.name} family needs a target with some values above 0.")
+        return y[y > 0], weights[y > 0]
+
+    def scale(self, y: Array, weights: Array) -> Scale:
+        return self.base.scale(*self._positive(y, weights))
+
+    def parameters(self, y: Array, weights: Array) -> dict[str, Parameter]:
+        share = float(np.clip(np.average(y == 0, weights=weights), 0.05, 0.9))
+        zero_prob = Parameter(share, "beta(1, 1)", upper=1.0)
+        return self.base.parameters(*self._positive(y, weights)) | {"zero_prob": zero_prob}
+
+    def log_prob(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
+        xp, _ = namespaces(eta)
+        positive = self.base.log_prob(xp.where(y > 0, y, 1.0), eta, aux)
+        return xp.where(y > 0, positive + self._log_factor(eta, aux), self._log_zero(eta, aux))
+
+    def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:
+        above = 1 - self.base.cdf(np.where(y > 0, y, 1.0), eta, aux)
+        at_zero = np.exp(self._log_zero(eta, aux))
+        positive = 1 - above * np.exp(self._log_factor(eta, aux))
+        return np.where(y > 0, np.maximum(positive, at_zero), at_zero)
+
+    def mean(self, eta: Array, aux: Aux) -> Array:
+        return np.exp(self._log_factor(eta, aux)) * self.base.mean(eta, aux)
+
+    def var(self, eta: Array, aux: Aux) -> Array:
+        factor, mean = np.exp(self._log_factor(eta, aux)), self.base.mean(eta, aux)
+        return np.maximum(factor * (self.base.var(eta, aux) + (1 - factor) * mean**2), 0.0)
+
+
+@dataclass(frozen=True)
+class ZeroInflated(ExtraZeros):
+    """Zero with chance ``zero_prob``, otherwise a count that may be zero too."""
+
+    def _log_factor(self, eta: AnyArray, aux: Aux) -> AnyArray:
+        return namespaces(eta)[0].log1p(-aux["zero_prob"])
+
+    def _log_zero(self, eta: AnyArray, aux: Aux) -> AnyArray:
+        xp, _ = namespaces(eta)
+        by_chance = self._log_factor(eta, aux) + self.base.log_prob(0.0, eta, aux)
+        return xp.logaddexp(xp.log(aux["zero_prob"]), by_chance)
+
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+        return self.base.sample(rng, eta, aux) * (rng.random(eta.shape) >= aux["zero_prob"])
+
+
+@dataclass(frozen=True)
+class Hurdle(ExtraZeros):
+    """Zero with chance ``zero_prob``, otherwise a positive value."""
+
+    def _log_factor(self, eta: AnyArray, aux: Aux) -> AnyArray:
+        xp, _ = namespaces(eta)
+        log_factor = xp.log1p(-aux["zero_prob"])
+        if not self.support.discrete:
+            return log_factor
+        return log_factor - xp.log(xp.maximum(-xp.expm1(self.base.log_prob(0.0, eta, aux)), TINY))
+
+    def _log_zero(self, eta: AnyArray, aux: Aux) -> AnyArray:
+        return namespaces(eta)[0].log(aux["zero_prob"]) + 0 * eta
+
+    def expose(self, eta: AnyArray, aux: Aux, exposure: AnyArray) -> tuple[AnyArray, Aux]:
+        # As in R's hurdle models, a count's exposure scales the rate before zeros are cut off.
+        return self.base.expose(eta, aux, exposure)
+
+    def clip(self, eta: Array) -> Array:
+        eta = super().clip(eta)
+        if self.support.discrete:  # one minus the chance of zero must keep some digits
+            return np.maximum(eta, self.link.forward(np.float64(1e-8)))
+        return eta
+
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+        draw = self._positive_counts if self.support.discrete else self.base.sample
+        return draw(rng, eta, aux) * (rng.random(eta.shape) >= aux["zero_prob"])
+
+    def _positive_counts(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+        """Invert the base distribution above zero, by doubling and then bisecting."""
+        at_zero = np.exp(self.base.log_prob(0.0, eta, aux))
+        level = np.minimum(rng.uniform(at_zero, 1.0), 1 - 1e-15)
+        low, high = np.zeros(eta.shape), np.ones(eta.shape)
+        while (short := self.base.cdf(high, eta, aux) < level).any():
+            low, high = np.where(short, high, low), np.where(short, 2 * high, high)
+        while (high - low > np.maximum(1, 1e-12 * high)).any():
+            middle = np.ceil((low + high) / 2)
+            short = self.base.cdf(middle, eta, aux) < level
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        return high
+
+
+@final
+@dataclass(frozen=True)
+class ZeroInflatedPoisson(ZeroInflated):
+    """Poisson counts with extra zeros."""
+
+    name = "zero_inflated_poisson"
+    base_type = Poisson
+
+
+@final
+@dataclass(frozen=True)
+class ZeroInflatedNegativeBinomial(ZeroInflated):
+    """Negative binomial counts with extra zeros."""
+
+    name = "zero_inflated_negative_binomial"
+    base_type = NegativeBinomial
+
+
+@final
+@dataclass(frozen=True)
+class HurdlePoisson(Hurdle):
+    """Zero, or a positive Poisson count."""
+
+    name = "hurdle_poisson"
+    base_type = Poisson
+
+
+@final
+@dataclass(frozen=True)
+class HurdleNegativeBinomial(Hurdle):
+    """Zero, or a positive negative binomial count."""
+
+    name = "hurdle_negative_binomial"
+    base_type = NegativeBinomial
+
+
+@final
+@dataclass(frozen=True)
+class HurdleGamma(Hurdle):
+    """Zero, or a gamma amount."""
+
+    name = "hurdle_gamma"
+    base_type = Gamma
+    links = POSITIVE_LINKS
+
+
+@final
+@dataclass(frozen=True)
+class HurdleLogNormal(Hurdle):
+    """Zero, or a lognormal amount."""
+
+    name = "hurdle_lognormal"
+    base_type = LogNormal
+    links = LogNormal.links

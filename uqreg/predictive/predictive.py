@@ -1,0 +1,353 @@
+"""The one object that every model returns for new rows."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri
+
+from uqreg.arrays import TINY, Array, slices
+from uqreg.errors import UqregError, check_fraction
+from uqreg.families import Support
+from uqreg.predictive.block import Block, Moments, Sampler
+from uqreg.predictive.law import Law
+from uqreg.predictive.totals import TotalBlock
+
+Seed = int | np.random.Generator | np.random.RandomState | None
+
+_SAMPLE_CELLS = 2_000_000  # rows times draws held at once while adding up totals
+
+
+class Predictive:
+    """One predictive distribution for each of ``n`` rows, in the target's units.
+
+    Models build these in ``predict_dist``. Every result is a float64 NumPy array, computed
+    when asked for, a run of rows at a time.
+
+    Attributes
+    ----------
+    index : pandas.Index of length n
+        The labels of the input's rows.
+    """
+
+    def __init__(self, evaluate: Callable[[slice], Block], index: pd.Index, run: int) -> None:
+        self.index = index
+        self._evaluate, self._run = evaluate, run
+        self._latest: tuple[slice, Block] | None = None
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __repr__(self) -> str:
+        return f"Predictive of {len(self):,} rows\n{self._head()}"
+
+    def _repr_html_(self) -> str:
+        return f"<p><b>Predictive</b> of {len(self):,} rows</p>{self._head().to_html()}"
+
+    def _head(self) -> pd.DataFrame:
+        return Predictive(self._evaluate, self.index[:5], self._run).to_frame()
+
+    def _block(self, rows: slice) -> Block:
+        latest = self._latest
+        if latest is None or latest[0] != rows:
+            latest = self._latest = (rows, self._evaluate(rows))
+        return latest[1]
+
+    def _blocks(self, most: int | None = None) -> Iterator[tuple[slice, Block]]:
+        run = self._run if most is None else max(1, min(self._run, most))
+        return ((rows, self._block(rows)) for rows in slices(len(self), run))
+
+    def _collect(self, compute: Callable[[Block, slice], Any]) -> Array:
+        """Join the results of every block along their last axis."""
+        parts = [np.asarray(compute(block, rows), float) for rows, block in self._blocks()]
+        return np.concatenate(parts, axis=-1)
+
+    def _per_row(self, name: str, values: ArrayLike) -> Array:
+        array = np.asarray(values, dtype=float)
+        if array.shape not in {(), (1,), (len(self),), (len(self), 1)}:
+            raise UqregError(
+                f"{name} must be one number or one for each of the {len(self)} rows; "
+                f"got shape {array.shape}."
+            )
+        return np.broadcast_to(array.reshape(-1), len(self))
+
+    @cached_property
+    def _moments(self) -> Moments:
+        return Moments(*self._collect(lambda block, _: block.moments))
+
+    @property
+    def support(self) -> Support:
+        """The possible values: ``lower``, ``upper``, ``discrete`` and ``atom_at_zero``."""
+        block = self._latest[1] if self._latest else self._evaluate(slice(0, 1))
+        return block.law.support
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean, of shape ``(n,)``."""
+        if "_moments" in vars(self):
+            return self._moments.mean.copy()
+        return self._collect(lambda block, _: block.mean)
+
+    def _point(self) -> Array:
+        return self._collect(lambda block, _: block.point)
+
+    @property
+    def var(self) -> Array:
+        """The variance, of shape ``(n,)``: `epistemic_var` plus `aleatoric_var`."""
+        return self._moments.var.copy()
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation, of shape ``(n,)``."""
+        return np.sqrt(self.var)
+
+    @property
+    def epistemic_var(self) -> Array:
+        """The posterior variance of the conditional mean, of shape ``(n,)``."""
+        return self._moments.epistemic_var.copy()
+
+    @property
+    def epistemic_std(self) -> Array:
+        """The uncertainty that more data would remove, of shape ``(n,)``."""
+        return np.sqrt(self.epistemic_var)
+
+    @property
+    def aleatoric_var(self) -> Array:
+        """The posterior mean of the conditional variance, of shape ``(n,)``."""
+        return self._moments.aleatoric_var.copy()
+
+    @property
+    def aleatoric_std(self) -> Array:
+        """The noise that more data would not remove, of shape ``(n,)``."""
+        return np.sqrt(self.aleatoric_var)
+
+    def logpdf(self, y: ArrayLike) -> Array:
+        """Compute the log density, or the log mass for discrete values.
+
+        Parameters
+        ----------
+        y : float or array of shape (n,)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        values = self._per_row("y", y)
+        return self._collect(lambda block, rows: block.law.logpdf(values[rows]))
+
+    def cdf(self, y: ArrayLike) -> Array:
+        """Compute the probability that a new observation is at most `y`.
+
+        Parameters
+        ----------
+        y : float or array of shape (n,)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        values = self._per_row("y", y)
+        return self._collect(lambda block, rows: block.law.cdf(values[rows]))
+
+    def quantile(self, q: ArrayLike) -> Array:
+        """Find the least value whose `cdf` reaches `q`.
+
+        Parameters
+        ----------
+        q : float or sequence of m floats, from 0 to 1
+
+        Returns
+        -------
+        ndarray of shape (n,), or (m, n) for a sequence
+        """
+        levels = np.asarray(q, dtype=float)
+        if levels.ndim > 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
+            raise UqregError(f"q must be a number from 0 to 1, or a list of them; got {q!r}.")
+        result = self._collect(lambda block, _: [block.law.quantile(p) for p in levels.flat])
+        return result if levels.ndim else result[0]
+
+    def interval(self, level: float = 0.9) -> tuple[Array, Array]:
+        """Compute the central interval for a new observation.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n,)
+        """
+        check_fraction("level", level)
+        lower, upper = self._collect(lambda block, _: block.interval(level))
+        return lower, upper
+
+    def mean_interval(self, level: float = 0.9) -> tuple[Array, Array]:
+        """Compute the central interval for the true mean.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n,)
+        """
+        check_fraction("level", level)
+        lower, upper = self._collect(lambda block, _: block.mean_law.interval(level))
+        return lower, upper
+
+    def sample(self, n: int, random_state: Seed = None) -> Array:
+        """Draw new observations jointly: one posterior draw serves every row.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws.
+        random_state : int, numpy Generator or None
+
+        Returns
+        -------
+        ndarray of shape (n, rows)
+        """
+        sampler = _sampler(n, random_state)
+        return self._collect(lambda block, _: block.sample(sampler, noise=True).T)
+
+    def sample_mean(self, n: int, random_state: Seed = None) -> Array:
+        """Draw the conditional mean jointly: `sample` without its noise.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws.
+        random_state : int, numpy Generator or None
+
+        Returns
+        -------
+        ndarray of shape (n, rows)
+        """
+        sampler = _sampler(n, random_state)
+        return self._collect(lambda block, _: block.sample(sampler, noise=False).T)
+
+    def to_frame(self, level: float = 0.9) -> pd.DataFrame:
+        """Tabulate the moments and both intervals, on the input's index.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+
+        Returns
+        -------
+        DataFrame of shape (n, 8)
+            With columns ``mean``, ``std``, ``epistemic_std``, ``aleatoric_std``, ``lower``,
+            ``upper``, ``mean_lower`` and ``mean_upper``.
+        """
+        check_fraction("level", level)
+
+        def describe(block: Block, _: slice) -> list[Array]:
+            mean, *variances = block.moments
+            bounds = (*block.interval(level), *block.mean_law.interval(level))
+            return [mean, *np.sqrt(variances), *bounds]
+
+        names = ["mean", "std", "epistemic_std", "aleatoric_std"]
+        names += ["lower", "upper", "mean_lower", "mean_upper"]
+        return pd.DataFrame(self._collect(describe).T, index=self.index, columns=names)
+
+    def prob_above(self, threshold: ArrayLike) -> Array:
+        """Compute the probability that a new observation exceeds a threshold.
+
+        Parameters
+        ----------
+        threshold : float or array of shape (n,)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return 1 - self.cdf(self._per_row("threshold", threshold))
+
+    def expected_improvement(self, best: float, *, maximize: bool = True) -> Array:
+        """Compute how far the true mean is expected to pass the best value so far.
+
+        Parameters
+        ----------
+        best : float
+        maximize : bool, default=True
+            Whether higher is better.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The posterior mean of ``max(true mean - best, 0)``, or of its mirror image.
+        """
+        return self._collect(lambda block, _: _improvement(block.mean_law, best, maximize))
+
+    def information_gain(self) -> Array:
+        """Compute what observing each row would teach about its mean, in nats.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            ``log(1 + epistemic_var / aleatoric_var) / 2``: the mutual information when the
+            posterior and the noise are normal, and an approximation to it otherwise.
+        """
+        return 0.5 * np.log1p(self.epistemic_var / np.maximum(self.aleatoric_var, TINY))
+
+    def total(
+        self, by: ArrayLike | None = None, *, draws: int = 20_000, random_state: Seed = 0
+    ) -> "Predictive":
+        """Predict the sum over rows, counting the model error that they share.
+
+        Parameters
+        ----------
+        by : array of shape (n,), optional
+            A label for each row; each label gets its own total.
+        draws : int, default=20000
+            The joint draws behind the epistemic part and the quantiles. The mean and the
+            aleatoric part are exact.
+        random_state : int, numpy Generator or None, default=0
+
+        Returns
+        -------
+        Predictive
+            With one row for each label, in sorted order, or the single row ``"total"``.
+        """
+        labels = np.full(len(self), "total") if by is None else np.asarray(by)
+        if labels.shape != (len(self),):
+            raise UqregError(f"by must hold one label for each of the {len(self)} rows.")
+        codes, names = pd.factorize(labels, sort=True, use_na_sentinel=False)
+        sampler = _sampler(draws, random_state)
+        means, observed = np.zeros((2, len(names), draws))
+        for rows, block in self._blocks(_SAMPLE_CELLS // draws):
+            present, position = np.unique(codes[rows], return_inverse=True)
+            members = (position == np.arange(len(present))[:, None]).astype(float)
+            means[present] += members @ block.sample(sampler, noise=False)
+            observed[present] += members @ block.sample(sampler, noise=True)
+        mean, noise = np.bincount(codes, self.mean), np.bincount(codes, self.aleatoric_var)
+        own = self.support
+        support = Support("sums", 0.0 if own.lower >= 0 else -np.inf, discrete=own.discrete)
+        totals = TotalBlock(means, observed, mean, noise, support)
+        return Predictive(totals.__getitem__, pd.Index(names), max(1, _SAMPLE_CELLS // draws))
+
+
+def _sampler(count: int, random_state: Seed) -> Sampler:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise UqregError(f"The number of draws must be a whole number from 1 up; got {count!r}.")
+    rng = np.random.default_rng(random_state)  # type: ignore[arg-type]
+    return Sampler(int(count), int(rng.integers(2**62)), rng)
+
+
+def _improvement(law: Law, best: float, maximize: bool) -> Array:
+    """Integrate the gain over the normal score of the mean, from where it turns positive."""
+    sign = 1.0 if maximize else -1.0
+    center, _ = law.outline()
+    start = np.clip(sign * ndtri(law.cdf(np.full(len(center), float(best)))), -6.0, 7.0)
+    length = np.minimum(np.maximum(start, 0) + 5, 7.5) - start
+    gain = np.zeros(len(center))
+    for node, weight in zip(*np.polynomial.legendre.leggauss(24), strict=True):
+        score = start + length * (node + 1) / 2
+        passed = np.maximum(sign * (law.quantile(ndtr(sign * score)) - best), 0.0)
+        gain += weight * length / 2 * passed * np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
+    return gain

@@ -1,0 +1,1 @@
+"""Scores of predictive distributions against what was observed."""

@@ -1,0 +1,55 @@
+"""The continuous ranked probability score of any law: the integral of ``(F - step) ** 2``."""
+
+import numpy as np
+
+from uqreg.arrays import TINY, Array
+from uqreg.predictive.law import Law
+
+_TAIL = 1e-4  # beyond this level the integrand is under 1e-8
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
+_KNOTS = 64
+
+
+def crps(law: Law, y: Array) -> Array:
+    """Score each row, in the target's units; lower is better."""
+    low, high = law.quantile(_TAIL), law.quantile(1 - _TAIL)
+    if not law.support.discrete:
+        return _continuous(law, y, np.minimum(low, y), np.maximum(high, y))
+    inside = np.clip(np.floor(y), low, high)
+    return np.abs(y - inside) + _discrete(law, inside, low, high)
+
+
+def _continuous(law: Law, y: Array, low: Array, high: Array) -> Array:
+    """Integrate between the median, `y` and the tails, on an axis that is finest at the median."""
+    median = law.quantile(0.5)
+    width = np.maximum(law.quantile(0.75) - median, np.maximum(1e-3 * (high - low), TINY))
+    edges = np.sort(np.arcsinh((np.stack([low, y, median, high]) - median) / width), axis=0)
+    total = np.zeros(len(y))
+    for start, end in zip(edges[:-1], edges[1:], strict=True):
+        for node, weight in zip(_NODES, _WEIGHTS, strict=True):
+            position = start + (end - start) * (node + 1) / 2
+            value = median + width * np.sinh(position)
+            step = weight * (end - start) / 2 * width * np.cosh(position)
+            total += step * (law.cdf(value) - (value >= y)) ** 2
+    return total
+
+
+def _discrete(law: Law, y: Array, low: Array, high: Array) -> Array:
+    """Add up over whole numbers; a wide law is taken in runs, each at its middle."""
+    total = np.zeros(len(y))
+    rows, start = np.arange(len(y)), low.copy()
+    for knot in range(1, 2 * _KNOTS + 2):
+        # Runs lengthen to the right, where count laws have their long tail.
+        end = low[rows] + np.round((high - low + 1)[rows] * (knot / (2 * _KNOTS)) ** 2)
+        end = np.maximum(end, start + 1)
+        end = np.where((start < y[rows]) & (end > y[rows]), y[rows], end)
+        middle = (start + end - 1) / 2
+        below = law.cdf(middle)
+        if (between := middle % 1 != 0).any():
+            below = np.where(between, (below + law.cdf(middle + 1)) / 2, below)
+        total[rows] += (end - start) * (below - (start >= y[rows])) ** 2
+        going = np.flatnonzero(end <= high[rows])
+        if not len(going):
+            break
+        rows, start, law = rows[going], end[going], law.take(going)
+    return total

@@ -1,0 +1,120 @@
+"""Scores for each row, and their summaries."""
+
+import numpy as np
+import pandas as pd
+
+from uqreg.arrays import Array
+from uqreg.design.response import Response
+from uqreg.families import Support
+from uqreg.families.base import REAL
+from uqreg.families.observed import OBSERVED
+from uqreg.predictive import Predictive
+from uqreg.predictive.block import Block
+from uqreg.predictive.law import Law
+from uqreg.scoring.crps import crps
+from uqreg.scoring.observations import Observations
+from uqreg.scoring.raw_units import Measured, Untransformed, raw_mean
+from uqreg.scoring.rules import Rule
+
+LEVEL = 0.9
+PIT_LEVELS = np.linspace(0.05, 0.95, 19)
+ROW_SCORES = (
+    *("y", "weight", "mean", "epistemic_std", "aleatoric_std", "lower", "upper"),
+    *("log_lik", "pit", "error", "crps", "covered"),
+)
+SCORES = ("log_lik", "rmse", "crps", "coverage_90", "width_90", "calibration_error")
+GAINS = ("log_lik_gain", "log_lik_gain_se", "rmse_ratio")
+SPLIT = ("epistemic_std", "aleatoric_std")
+
+
+def raw_support(predictive: Predictive, response: Response) -> Support:
+    """Return the support on the scale where scores are taken."""
+    return REAL if response.steps else predictive.support
+
+
+def _recorded_law(block: Block, response: Response, observed: Observations) -> Law:
+    law = block.law
+    if "y_err" in observed.known:
+        law = Measured(law, observed.known["y_err"])
+    return Untransformed(law, response) if response.steps else law
+
+
+def log_lik_rows(
+    predictive: Predictive, response: Response, observed: Observations, rule: Rule
+) -> Array:
+    """Compute the log-likelihood of each row, and nothing else."""
+
+    def score(block: Block, rows: slice) -> Array:
+        law = _recorded_law(block, response, observed[rows])
+        if "censoring" not in observed.known and rule == Rule.common_to([law.support]):
+            return law.logpdf(observed.y[rows])
+        return rule.score(law, observed[rows], np.zeros(1))[0]
+
+    return predictive._collect(score)
+
+
+def score_rows(
+    predictive: Predictive, response: Response, observed: Observations, rule: Rule, seed: int = 0
+) -> pd.DataFrame:
+    """Tabulate `ROW_SCORES`, in the raw target's units."""
+    uniform = np.random.default_rng(seed).random(len(predictive))
+
+    def score(block: Block, rows: slice) -> list[Array]:
+        seen = observed[rows]
+        y, law = seen.y, _recorded_law(block, response, seen)
+        if "y_err" in seen.known:
+            lower, upper = law.interval(LEVEL)
+        else:
+            lower, upper = map(response.inverse, block.interval(LEVEL))
+        log_lik, pit = rule.score(law, seen, uniform[rows])
+        mean, split = raw_mean(block, response), np.sqrt(block.moments[2:])
+        if response.steps:  # share out the width of the raw interval as the variances are shared
+            split *= (upper - lower) / np.subtract(*block.interval(LEVEL)[::-1])
+        exact = seen.known.get("censoring", OBSERVED) == OBSERVED
+        covered = np.where(exact, (lower <= y) & (y <= upper), np.abs(pit - 0.5) <= LEVEL / 2)
+        error, distance = np.where(exact, [y - mean, crps(law, y)], np.nan)
+        return [y, seen.weights, mean, *split, lower, upper, log_lik, pit, error, distance, covered]
+
+    return pd.DataFrame(predictive._collect(score).T, predictive.index, list(ROW_SCORES))
+
+
+def weighted_mean(values: pd.Series | Array, weights: pd.Series | Array) -> float:
+    """Average over the rows that have both a value and a weight."""
+    values, weights = np.asarray(values), np.asarray(weights)
+    kept = ~np.isnan(values) & (weights > 0)
+    return float(np.average(values[kept], weights=weights[kept])) if kept.any() else np.nan
+
+
+def pit_frequencies(rows: pd.DataFrame) -> Array:
+    """Compute how often the PIT is at most each of `PIT_LEVELS`."""
+    pit, weights = rows["pit"].to_numpy(), rows["weight"].to_numpy()
+    return np.array([weights[pit <= level].sum() for level in PIT_LEVELS]) / weights.sum()
+
+
+def summarise(rows: pd.DataFrame) -> dict[str, float]:
+    """Reduce scored rows to `SCORES` and `SPLIT`."""
+    weights = rows["weight"].to_numpy()
+    return {
+        "log_lik": weighted_mean(rows["log_lik"], weights),
+        "rmse": weighted_mean(rows["error"] ** 2, weights) ** 0.5,
+        "crps": weighted_mean(rows["crps"], weights),
+        "coverage_90": weighted_mean(rows["covered"], weights),
+        "width_90": weighted_mean(rows["upper"] - rows["lower"], weights),
+        "calibration_error": float(np.abs(pit_frequencies(rows) - PIT_LEVELS).mean()),
+        **{name: weighted_mean(rows[name], weights) for name in SPLIT},
+    }
+
+
+@np.errstate(all="ignore")
+def gains(rows: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, float]:
+    """Compare with a baseline on the same rows, pair by pair."""
+    weights = rows["weight"].to_numpy()
+    difference = rows["log_lik"].to_numpy() - baseline["log_lik"].to_numpy()
+    gain = weighted_mean(difference, weights)
+    variance = np.float64(weighted_mean((difference - gain) ** 2, weights))
+    own, other = (np.float64(weighted_mean(r["error"] ** 2, weights)) for r in (rows, baseline))
+    return {
+        "log_lik_gain": gain,
+        "log_lik_gain_se": float(np.sqrt(variance / (weights.sum() - 1))),
+        "rmse_ratio": 1.0 if own == other else float(np.sqrt(own / other)),
+    }
