@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from uqreg.bayes.nonlinear import BayesianNonlinear as BayesianNonlinear
     from uqreg.combine.comparison import compare as compare
     from uqreg.combine.conformal import Conformal as Conformal
+    from uqreg.combine.inverse import inverse_predict as inverse_predict
     from uqreg.combine.point_model import PointModel as PointModel
     from uqreg.combine.stack import Stack as Stack
     from uqreg.ensemble.estimator import DeepEnsemble as DeepEnsemble
@@ -35,6 +36,7 @@ _HOMES = {
     "MCDropout": "ensemble.dropout",
     "Stack": "combine.stack",
     "Conformal": "combine.conformal",
+    "inverse_predict": "combine.inverse",
     "PointModel": "combine.point_model",
     "Predictive": "predictive",
     "compare": "combine.comparison",

@@ -21,6 +21,8 @@ from uqreg.design.response import Response, read_targets, read_weights
 from uqreg.design.table import Table, read_table
 from uqreg.design.training import Training
 from uqreg.errors import UqregError
+from uqreg.families import Support
+from uqreg.families.base import REAL
 from uqreg.predictive import Predictive
 from uqreg.predictive.block import Block
 from uqreg.scoring.observations import Observations
@@ -50,6 +52,18 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
     @abstractmethod
     def _roles(self) -> dict[str, str]:
         """Map each role in use, such as exposure, to its column."""
+
+    @abstractmethod
+    def _named_response(self) -> Response | None:
+        """Return the response if the options name one."""
+
+    def _support(self, y: Array) -> Support:
+        """Tell, before fitting, which values the model will give probability to."""
+        return REAL
+
+    def _features(self, columns: list[str]) -> dict[str, bool]:
+        """Tell, before fitting, which columns the model reads, and whether as categories."""
+        return {name: False for name in columns if name not in self._roles().values()}
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments, unchanged, as scikit-learn asks."""
@@ -97,15 +111,18 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
         std : ndarray of the same shape
             Only with `return_std`.
         """
+        if not return_std:
+            return self._point(X)
+        return self._by_target(X, lambda part: part._point_and_std())
+
+    def _point(self, X: Any) -> Array:
+        return self._by_target(X, lambda part: [part._point()])[0]
+
+    def _by_target(self, X: Any, read: Callable[[Predictive], Any]) -> tuple[Array, ...]:
         predictive = self.predict_dist(X)
-        if isinstance(predictive, dict):
-            parts = list(predictive.values())
-            stds = [np.column_stack([part.std for part in parts])] if return_std else []
-            mean = np.column_stack([part._point() for part in parts])
-        else:
-            stds = [predictive.std] if return_std else []
-            mean = predictive._point()
-        return (mean, *stds) if return_std else mean
+        if not isinstance(predictive, dict):
+            return tuple(read(predictive))
+        return tuple(map(np.column_stack, zip(*map(read, predictive.values()), strict=True)))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Compute R², in the units of the raw target.
@@ -168,8 +185,13 @@ class TableRegressor(Regressor):
         return {role: name for role, name in roles.items() if name is not None}
 
     def _named_response(self) -> Response | None:
-        """Return the response if the options name one."""
         return None if self.formula is None else split_formula(self.formula)[0]
+
+    def _features(self, columns: list[str]) -> dict[str, bool]:
+        plain = super()._features(columns)
+        if self.formula is None:
+            return plain
+        return {k: v for k, v in self._formula(list(plain)).columns.items() if k in plain}
 
     def _formula(self, columns: list[str]) -> Formula:
         intercept = getattr(self, "fit_intercept", True)

@@ -111,9 +111,8 @@ def fit_exact(
     training: Training, plan: Plan, gram: Array, draws: int, rng: np.random.Generator
 ) -> ExactPosterior:
     """Solve the model. `gram` is weighted by the frequencies times the exposure."""
-    predictor, known = plan.predictors[MEAN], training.rows.known
-    rate = training.y / known.get("exposure", 1.0) - known.get("offset", 0.0)
-    weights = training.weights * known.get("exposure", 1.0)
+    predictor, rate = plan.predictors[MEAN], training.rate
+    weights = training.weights * training.exposure
     free = ~predictor.where("fixed")
     prior_mean = np.array([(*prior.arguments, 0.0)[0] for prior in predictor.priors])
     precision = np.array([p.arguments[1] ** -2 if p.kind == "normal" else 0 for p in predictor.priors])

@@ -20,7 +20,7 @@ from uqreg.design.formula import parse_formula
 from uqreg.design.table import Table
 from uqreg.design.training import Training
 from uqreg.errors import UqregError, check_fraction, listing
-from uqreg.families import GAUSSIAN, Family, get_family
+from uqreg.families import GAUSSIAN, Family, Support, get_family
 from uqreg.families.real import AsymmetricLaplace
 from uqreg.predictive import Predictive
 from uqreg.progress import progress
@@ -37,12 +37,13 @@ class _LinearPredictorModel(BayesianRegressor):
     def _family(self) -> Family:
         return GAUSSIAN
 
+    def _support(self, y: Array) -> Support:
+        return self._family().adapted_to(y).support
+
     def _learn_design(self, table: Table, weights: Array, features: list[str]) -> Rows:
         noise = None if self.noise_formula is None else parse_formula(self.noise_formula, features)
-        if noise is not None:
-            used = {name for term in noise.terms for each in term for name in each.columns}
-            if noise.groups or used & (set(table.columns) - set(features)):
-                raise UqregError("noise_formula takes features only: no response, no group terms.")
+        if noise and (noise.groups or set(noise.columns) & (set(table.columns) - set(features))):
+            raise UqregError("noise_formula takes features only: no response, no group terms.")
         return learn_design(self._formula(features), table, weights, self._roles(), noise)
 
     def _fit(self, training: Training) -> dict[str, Any]:
@@ -50,7 +51,7 @@ class _LinearPredictorModel(BayesianRegressor):
         family = self._family().adapted_to(training.y)
         training.check_family(family)
         plan, rng = make_plan(training, family, self.priors), np.random.default_rng(self.random_state)
-        weights = training.weights * training.rows.known.get("exposure", 1.0)
+        weights = training.weights * training.exposure
         gram = gram_matrix(training, plan, weights)
         check_rank(plan, gram)
 

@@ -92,7 +92,7 @@ def run_nuts(target: Target, normal: Normal, settings: Settings, rng: np.random.
     def begin(chain: int) -> Any:
         state = _begin(model, warmup, problem, starts[chain], jax.random.key(seeds[chain]))
         # Strong types, or the second call would compile again.
-        return jax.tree.map(lambda x: x.astype(x.dtype) if x.weak_type else x, state)
+        return jax.tree.map(lambda x: x.astype(x.dtype) if getattr(x, "weak_type", False) else x, state)
 
     def run(state: Any, check: Callable[[], None]) -> dict[str, Array]:
         segments = []

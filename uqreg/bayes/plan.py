@@ -136,7 +136,7 @@ def make_plan(training: Training, family: Family, user_priors: object) -> Plan:
     """Settle the priors for these training rows."""
     design, weights, choices = training.rows.design, training.weights, Choices(user_priors)
     typical = training.typical_response(family)
-    sizes = weights * training.rows.known.get("exposure", 1.0) if family.support.discrete else weights
+    sizes = weights * training.exposure if family.support.discrete else weights
     scale, parameters = family.scale(typical, sizes), family.parameters(typical, sizes)
     priors = plan_parameters(parameters, choices)
 

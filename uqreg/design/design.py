@@ -1,11 +1,12 @@
 """The design: everything that a fit learns about turning a table into arrays."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import final
 
 import numpy as np
+import pandas as pd
 
 from uqreg.arrays import Array
 from uqreg.design import expression
@@ -43,6 +44,7 @@ class Design:
     smooths: tuple[Smooth, ...] = ()
     groups: tuple[Group, ...] = ()
     noise_terms: Terms | None = None
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of numeric columns
 
     @property
     def column_names(self) -> list[str]:
@@ -193,7 +195,19 @@ def learn_design(
         Smooth.learn(variable.name, rows.filled(variable.name), weights, variable.knots)
         for variable in _smoothed(formula, noise)
     )
-    return replace(rows, design=replace(design, smooths=smooths))
+    return replace(rows, design=replace(design, smooths=smooths, ranges=_ranges(factors, table)))
+
+
+def _ranges(factors: Mapping[str, Factor], table: Table) -> dict[str, tuple[float, float]]:
+    ranges = {}
+    for factor in factors.values():
+        if isinstance(factor, Number) and not factor.variable.computed:
+            ranges[factor.variable.source] = factor.low, factor.high
+        elif isinstance(factor, Number):
+            for name in set(factor.variable.columns) & set(table.columns):
+                column = pd.Series(table.numbers(name))
+                ranges[name] = float(column.min()), float(column.max())
+    return ranges
 
 
 def _smoothed(formula: Formula, noise: Formula | None) -> list[Variable]:

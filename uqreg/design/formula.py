@@ -52,6 +52,16 @@ class Formula:
     terms: tuple[Term, ...]
     groups: tuple[GroupTerm, ...] = ()
 
+    @property
+    def columns(self) -> dict[str, bool]:
+        """The names that the terms read, and whether each is used as a category."""
+        terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
+        variables = [variable for term in terms for variable in term]
+        coded = {name for group in self.groups for name in group.by}
+        coded |= {v.source for v in variables if v.role == "category" and not v.computed}
+        names = [name for variable in variables for name in variable.columns] + sorted(coded)
+        return {name: name in coded for name in names}
+
     @classmethod
     def of_columns(cls, names: Iterable[str], *, intercept: bool = True) -> "Formula":
         """Make the formula with each column as a term."""
@@ -90,9 +100,7 @@ def parse_formula(text: str, columns: Sequence[str]) -> Formula:
             names = tuple(name for variable in by for name in variable.columns)
             groups.append(GroupTerm(inner, names, correlated=len(sides) == 2))
     formula = Formula(response, _terms("+".join(fixed) or "1", others), tuple(groups))
-    every_term = [*formula.terms, *(term for group in groups for term in group.terms)]
-    used = {name for term in every_term for variable in term for name in variable.columns}
-    if response is not None and response.name in used.union(*(group.by for group in groups)):
+    if response is not None and response.name in formula.columns:
         raise UqregError(f"The response {response.name!r} is on both sides of the formula.")
     return formula
 

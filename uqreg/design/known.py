@@ -11,7 +11,7 @@ from uqreg.errors import UqregError, listing
 from uqreg.families.observed import CENSORING
 
 NEEDED_TO_PREDICT = ("offset", "exposure", "trials")
-ROLES = (*NEEDED_TO_PREDICT, "y_err", "censoring", "y_upper")
+ROLES = (*NEEDED_TO_PREDICT, "y_err", "censoring", "y_upper", "cluster")
 
 
 def read_known(roles: Mapping[str, str], table: Table) -> dict[str, Array]:
@@ -24,6 +24,8 @@ def read_known(roles: Mapping[str, str], table: Table) -> dict[str, Array]:
             )
         if role == "censoring":
             known[role] = _read_censoring(table, name)
+        elif role == "cluster":
+            known[role] = table.labels(name).codes
         elif role == "y_upper":  # only interval-censored rows need one
             known[role] = table.numbers(name)
         else:

@@ -41,6 +41,19 @@ class Training:
         check_intervals(y, rows.known, target)
         return cls(rows, y, weights, replace(target, columns={}))
 
+    def __getitem__(self, kept: Array) -> "Training":
+        return Training(self.rows[kept], self.y[kept], self.weights[kept], self.labels.take(kept))
+
+    @property
+    def exposure(self) -> Array | float:
+        """Each row's exposure, or 1."""
+        return self.rows.known.get("exposure", 1.0)
+
+    @property
+    def rate(self) -> Array:
+        """The target for one unit of exposure and no offset, under the identity link."""
+        return self.y / self.exposure - self.rows.known.get("offset", 0.0)
+
     def check_family(self, family: Family) -> None:
         """Refuse a target, or a known column, that the family cannot describe."""
         known, support = self.rows.known, family.support
@@ -61,12 +74,9 @@ class Training:
         y, known = self.y, self.rows.known
         if "trials" in known:
             return y / np.maximum(known["trials"], 1)
-        if "exposure" in known:
-            y = y / known["exposure"]
-        if "offset" in known and family.link_name in ("identity", "log"):
-            is_log = family.link_name == "log"
-            return y * np.exp(-known["offset"]) if is_log else y - known["offset"]
-        return y
+        if family.link_name == "log":
+            return y / self.exposure * np.exp(-known.get("offset", 0.0))
+        return self.rate if family.link_name == "identity" else y
 
 
 def check_intervals(y: Array, known: Mapping[str, Array], table: Table) -> None:

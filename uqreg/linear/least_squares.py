@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 import scipy.linalg
 
-from uqreg.arrays import Array, mean_and_sd
+from uqreg.arrays import Array, mean_and_sd, slices
 from uqreg.design.design import Rows
 from uqreg.errors import UqregError
 from uqreg.predictive.student import StudentBlock
@@ -61,6 +61,18 @@ class LeastSquares:
     def rate(self, rows: Rows) -> Array:
         """Predict the mean for one unit of exposure."""
         return self.centred(rows) @ self.coef + rows.known.get("offset", 0.0)
+
+    def means(self, rows: Rows) -> Array:
+        """Predict the mean, a run of rows at a time."""
+        rates = [self.rate(rows[run]) for run in slices(len(rows), self.run)]
+        return np.concatenate(rates) * rows.known.get("exposure", 1.0)
+
+    def determines(self, contrasts: Array) -> bool:
+        """Tell whether the rows fix each of ``contrasts @ coef``, for the raw columns."""
+        scaled = contrasts - contrasts[:, :1] * self.center
+        scaled /= np.where(self.scale > 0, self.scale, 1.0)
+        rest = scaled - scaled @ self.row_space @ self.row_space.T
+        return bool((np.linalg.norm(rest, axis=1) <= 1e-6 * np.linalg.norm(scaled, axis=1)).all())
 
     def block(self, rows: Rows) -> StudentBlock:
         """Evaluate the exact predictive distribution."""

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import final
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from uqreg.predictive.block import Block, Moments, Sampler
 from uqreg.predictive.law import Law, Pool
 
 
-@final
 @dataclass(frozen=True)
 class PooledBlock(Block):
     """The choice of model is one more unknown, so disagreement counts as epistemic."""

@@ -94,6 +94,9 @@ class Predictive:
     def _point(self) -> Array:
         return self._collect(lambda block, _: block.point)
 
+    def _point_and_std(self) -> Array:
+        return self._collect(lambda block, _: [block.point, np.sqrt(block.moments.var)])
+
     @property
     def var(self) -> Array:
         """The variance, of shape ``(n,)``: `epistemic_var` plus `aleatoric_var`."""

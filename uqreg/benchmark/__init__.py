@@ -1,0 +1,1 @@
+"""Benchmarks from config files: data sets, splits, jobs and the runner."""

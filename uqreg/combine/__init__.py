@@ -1,0 +1,1 @@
+"""Tools over any model: comparing, stacking, conformal intervals and inverse prediction."""

@@ -1,0 +1,166 @@
+"""Pool several models, weighted by their held-out log-likelihood."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from uqreg.arrays import Array
+from uqreg.combine.contest import Contest, Data, visible
+from uqreg.combine.point_model import with_uncertainty
+from uqreg.combine.resampling import final_step, indexable, internal_folds
+from uqreg.combine.wrapper import Wrapper
+from uqreg.design.response import Response
+from uqreg.errors import UqregError
+from uqreg.estimator import Regressor
+from uqreg.families.base import REAL
+from uqreg.predictive import Predictive
+from uqreg.predictive.pooled import PooledBlock
+from uqreg.progress import progress
+from uqreg.scoring.evaluation import forecast
+from uqreg.scoring.metrics import log_lik_rows
+
+_LEAST_WEIGHT = 1e-3
+
+
+class Stack(Wrapper):
+    """A mixture of models, with the weights that maximise the held-out log-likelihood.
+
+    Disagreement between the models counts as epistemic uncertainty.
+
+    Parameters
+    ----------
+    models : dict of estimators by name
+        All discrete or all continuous, and all for the same scale of the response.
+    cv : int or scikit-learn splitter, default=5
+    random_state : int, default=0
+        Seeds the folds.
+    verbose : bool, optional
+        By default, a long fit shows progress in a terminal or notebook.
+
+    Attributes
+    ----------
+    weights_ : dict
+        Each model's weight.
+    models_ : dict
+        The models that have any weight, refitted on all rows.
+    """
+
+    models: Mapping[str, Any]
+    cv: Any
+    random_state: Any
+    verbose: bool | None
+    weights_: dict[str, float]
+    models_: dict[str, Any]
+    withheld_: tuple[str, ...]
+
+    def __init__(
+        self,
+        models: Mapping[str, Any],
+        *,
+        cv: Any = 5,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _members(self) -> list[Any]:
+        if not isinstance(self.models, Mapping) or not self.models:
+            raise UqregError("Stack takes a dict of models by name, with at least one.")
+        return list(self.models.values())
+
+    def _check_alike(self, y: Array) -> None:
+        kinds = set()
+        for model in map(final_step, self._members()):
+            ours = isinstance(model, Regressor)
+            support = model._support(y) if ours else REAL
+            response = (model._named_response() if ours else None) or Response()
+            kinds.add((support.discrete, support.atom_at_zero, response.steps))
+        if len({kind[:2] for kind in kinds}) > 1:
+            raise UqregError(
+                "Stack cannot mix discrete and continuous models, or models with and without a "
+                "mass at zero: a probability and a density do not add up."
+            )
+        if len(kinds) > 1:
+            raise UqregError(
+                "Stack needs every model to predict on one scale. In place of 'log(y) ~', use "
+                "family='lognormal'."
+            )
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Weigh the models by cross-validation, then refit them on all rows.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, features)
+        y : array of shape (n,), optional if a formula names the response
+        sample_weight : array of shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
+        X, y, table, observed = self._read(X, y, sample_weight)
+        self._check_alike(observed.y)
+        models = {name: with_uncertainty(model) for name, model in self.models.items()}
+        contest, data = Contest.between(dict(enumerate(models.values())), X, y), Data(X, observed)
+        folds = internal_folds(self.cv, X, observed.y, observed.weights, self.random_state)
+
+        with progress("Stacking", len(models) * (len(folds) + 1), self.verbose) as advance:
+
+            def held_out(model: Any, train: Array, rows: Array) -> Array:
+                fitted, test = contest.fit(model, data.take(train)), data.take(rows)
+                advance(1)
+                predicted = forecast(fitted, contest.visible(model, test.X))
+                return log_lik_rows(*predicted, test.observed, contest.rule)
+
+            scores = [np.concatenate([held_out(m, *f) for f in folds]) for m in models.values()]
+            row_weights = np.concatenate([observed.weights[rows] for _, rows in folds])
+            weights = dict(zip(models, _best_weights(np.array(scores), row_weights), strict=True))
+            fitted = {name: contest.fit(models[name], data) for name in models if weights[name]}
+        response = self._named_response() or Response(str(y.name))
+        return self._set_fitted(
+            table, models_=fitted, weights_=weights, response_=response, withheld_=contest.withheld
+        )
+
+    def predict_dist(self, X: Any) -> Predictive:
+        """Predict a distribution for each row.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, features)
+
+        Returns
+        -------
+        Predictive
+        """
+        self._table(X)
+        rows = indexable(X)
+        parts = [forecast(m, visible(m, rows, self.withheld_)).predictive for m in self.models_.values()]
+        return pool(parts, np.array([self.weights_[name] for name in self.models_]))
+
+
+def pool(parts: Sequence[Predictive], weights: Array) -> Predictive:
+    """Mix predictive distributions of the same rows."""
+    if len(parts) == 1:
+        return parts[0]
+    return Predictive(partial(_pooled, parts, weights), parts[0].index, min(p._run for p in parts))
+
+
+def _pooled(parts: Sequence[Predictive], weights: Array, rows: slice) -> PooledBlock:
+    return PooledBlock(tuple(part._evaluate(rows) for part in parts), weights)
+
+
+def _best_weights(log_lik: Array, row_weights: Array) -> list[float]:
+    """Maximise the pooled log-likelihood, ``(models, rows)``, by expectation-maximisation."""
+    relative = softmax(np.nan_to_num(log_lik, nan=-1e300, neginf=-1e300), axis=0)
+    weights, share = np.full(len(relative), 1 / len(relative)), row_weights / row_weights.sum()
+    for _ in range(5_000):
+        factor = relative @ (share / (weights @ relative))
+        weights *= factor
+        if factor.max() < 1 + 1e-6:  # which bounds the log-likelihood still to gain
+            break
+    weights[weights < _LEAST_WEIGHT] = 0.0
+    return (weights / weights.sum()).tolist()

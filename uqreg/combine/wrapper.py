@@ -1,0 +1,61 @@
+"""What estimators that wrap other estimators share."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from uqreg.arrays import Array
+from uqreg.combine.resampling import final_step, indexable
+from uqreg.design.response import Response, read_weights
+from uqreg.design.table import Table, read_table
+from uqreg.errors import UqregError
+from uqreg.estimator import Regressor, read_target
+from uqreg.families import Support
+from uqreg.families.base import REAL
+from uqreg.scoring.observations import Observations
+
+
+class Given(NamedTuple):
+    """The arguments of a fit, checked."""
+
+    X: Any
+    y: pd.Series
+    table: Table
+    observed: Observations
+
+
+class Wrapper(Regressor):
+    """A regressor that takes its response, roles and features from the models inside it."""
+
+    @abstractmethod
+    def _members(self) -> list[Any]:
+        """List the wrapped models."""
+
+    def _ours(self) -> list[Regressor]:
+        steps = map(final_step, self._members())
+        return [step for step in steps if isinstance(step, Regressor)]
+
+    def _roles(self) -> dict[str, str]:
+        return {role: name for model in self._ours() for role, name in model._roles().items()}
+
+    def _named_response(self) -> Response | None:
+        return next(filter(None, (model._named_response() for model in self._ours())), None)
+
+    def _support(self, y: Array) -> Support:
+        return next((model._support(y) for model in self._ours()), REAL)
+
+    def _features(self, columns: list[str]) -> dict[str, bool]:
+        if len(self._ours()) < len(self._members()):
+            return super()._features(columns)
+        return {k: v for model in self._ours() for k, v in model._features(columns).items()}
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Given:
+        table = read_table(X)
+        target = read_target(self, table, y, self._named_response())
+        if len(target.columns) > 1:
+            raise UqregError(f"{type(self).__name__} takes one target; y has several columns.")
+        ((name, column),) = target.columns.items()
+        weights = read_weights(sample_weight, table.index)
+        observed = Observations.read(table, column, weights, Response(), self._roles())
+        return Given(indexable(X), pd.Series(observed.y, name=name), table, observed)

@@ -1,0 +1,1 @@
+"""Deep ensembles: networks trained in JAX, calibrated and evaluated in NumPy."""

@@ -1,0 +1,98 @@
+"""The weighted blend of committees and the linear fit, on new rows and on held-out ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, final
+
+import numpy as np
+
+from uqreg.arrays import Array
+from uqreg.ensemble.committee import Committee
+from uqreg.ensemble.folds import AVERAGED_OUT, MEMBERS, Folds
+from uqreg.ensemble.heads import noise_sd
+from uqreg.ensemble.inputs import Inputs
+from uqreg.ensemble.ridge import Ridge
+
+
+class View(NamedTuple):
+    """What the blend says about some rows."""
+
+    mean: Array  # (n,)
+    deviations: Array  # (n, k) their squares add up to the members' variance
+    extras: Array  # (n, e) the other outputs, averaged: the log noise level, or a family's
+    mixture: Array | None  # (m, n, outputs) of the committee that has a mixture head
+
+
+class HeldOut(NamedTuple):
+    """What the blend says about training rows, from members that did not see them."""
+
+    mean: Array
+    spread: Array  # the members' variance
+    extras: Array
+    mixture: Array | None  # (2, n, outputs)
+    fitted: Array  # the mean from members that did see them
+    removed: Array  # variance of `mean` that all ten members would not have
+
+
+@final
+@dataclass(frozen=True)
+class Blend:
+    """Committees with their shares, and the linear fit with the rest."""
+
+    committees: tuple[Committee, ...]
+    shares: Array
+    ridge: Ridge | None
+    extras: int  # outputs after the first that are averaged
+
+    @property
+    def linear_share(self) -> float:
+        """The share of the linear fit."""
+        return 0.0 if self.ridge is None else max(float(1 - self.shares.sum()), 0.0)
+
+    def _extras(self, outputs: Sequence[Array], rows: int) -> Array:
+        """Average members' other outputs. Without a family, that is the log of the noise level."""
+        total = np.zeros((rows, self.extras))
+        for share, committee, each in zip(self.shares, self.committees, outputs, strict=True):
+            own = each[..., 1 : 1 + self.extras]
+            if self.ridge is not None:
+                own = np.log(committee.unit * noise_sd(each))[..., None]
+            total += share / self.shares.sum() * own.mean(axis=0)
+        return total
+
+    def _mixture(self, outputs: Sequence[Array]) -> Array | None:
+        return next((each for each in outputs if each.shape[2] > 1 + self.extras), None)
+
+    def view(self, inputs: Inputs, x: Array) -> View:
+        """Evaluate new rows."""
+        outputs = [committee.outputs(inputs, x) for committee in self.committees]
+        means = np.vstack([np.zeros((0, len(x))), *(each[..., 0] for each in outputs)])
+        shares = np.repeat(self.shares / MEMBERS, MEMBERS)
+        errors = np.zeros((len(x), 0))
+        if self.ridge is not None and self.linear_share > 1e-9:
+            line, errors = self.ridge.predict(x)
+            means, shares = np.vstack([means, line]), np.append(shares, self.linear_share)
+        mean = shares @ means
+        deviations = np.hstack([(means - mean).T * np.sqrt(shares), errors * self.linear_share**0.5])
+        return View(mean, deviations, self._extras(outputs, len(x)), self._mixture(outputs))
+
+    def held_out(
+        self, outputs: Sequence[Array], folds: Sequence[Folds], line: tuple[Array, Array, Array]
+    ) -> HeldOut:
+        """Combine all members' outputs on training rows.
+
+        `line` is the linear fit's left-out mean, that mean's variance, and its fitted mean.
+        """
+        held = [fold.held_out(each) for fold, each in zip(folds, outputs, strict=True)]
+        shares = np.append(self.shares, self.linear_share)
+        means = np.array([*(each[..., 0].mean(axis=0) for each in held), line[0]])
+        within = np.array([*(each[..., 0].var(axis=0, ddof=1) for each in held), line[1]])
+        seen = (fold.in_sample(each[..., 0]) for fold, each in zip(folds, outputs, strict=True))
+        mean = shares @ means
+        return HeldOut(
+            mean,
+            shares @ (within + (means - mean) ** 2),
+            self._extras(held, len(mean)),
+            self._mixture(held),
+            shares @ np.array([*seen, line[2]]),
+            AVERAGED_OUT * self.shares**2 @ within[:-1],
+        )

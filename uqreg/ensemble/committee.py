@@ -1,0 +1,48 @@
+"""A committee: ten networks of one recipe, each holding out a fifth of the rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import final
+
+import numpy as np
+
+from uqreg.arrays import Array
+from uqreg.ensemble.inputs import Inputs
+from uqreg.ensemble.network import Weights, forward, pad
+from uqreg.ensemble.recipes import Recipe
+from uqreg.ensemble.ridge import linear
+
+
+@final
+@dataclass(frozen=True)
+class Committee:
+    """Trained networks. With a `base`, they predict what it leaves, in multiples of `unit`."""
+
+    recipe: Recipe
+    weights: Weights
+    base: Array | None = None  # (d + 1, members) each member's own linear fit
+    unit: float = 1.0
+
+    def network_inputs(self, inputs: Inputs, x: Array) -> Array:
+        """Bound and pad standardised columns."""
+        return pad(inputs.bounded(x, ranks=self.recipe.ranks), self.weights.scale.shape[2])
+
+    def complete(self, outputs: Array, x: Array) -> Array:
+        """Add the base to raw outputs ``(m, n, outputs)``, so that all committees are alike."""
+        outputs = outputs.astype(float)
+        if self.base is not None:
+            outputs[..., 0] = self.unit * outputs[..., 0] + linear(x, self.base).T
+        return outputs
+
+    @cached_property
+    def _double(self) -> Weights:
+        # In float32, a row's result would depend on its batch in the seventh digit.
+        *arrays, matrices, biases = self.weights
+        layers = (tuple(array.astype(float) for array in each) for each in (matrices, biases))
+        return Weights(*(array.astype(float) for array in arrays), *layers)
+
+    def outputs(self, inputs: Inputs, x: Array) -> Array:
+        """Evaluate standardised columns with NumPy; the result is ``(m, n, outputs)``."""
+        bounded = self.network_inputs(inputs, x)[None]
+        runs = [forward(self._double, bounded[:, at : at + 64]) for at in range(0, len(x), 64)]
+        return self.complete(np.concatenate(runs, axis=1), x)

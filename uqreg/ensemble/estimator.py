@@ -1,0 +1,112 @@
+"""The deep ensemble's scikit-learn interface."""
+
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from uqreg.arrays import Array
+from uqreg.design.design import Rows
+from uqreg.design.factors import Category
+from uqreg.design.table import Table
+from uqreg.design.training import Training
+from uqreg.errors import UqregError, check_choice
+from uqreg.estimator import TableRegressor
+from uqreg.families import FAMILIES, GAUSSIAN, Family, Support, get_family
+from uqreg.progress import progress
+
+
+class DeepEnsemble(TableRegressor):
+    """An ensemble of neural networks, weighted and calibrated on rows that they held out.
+
+    Parameters
+    ----------
+    family : str, default="auto"
+        "auto" learns the shape of continuous noise: heavy-tailed, skewed or multi-modal, as far
+        as held-out rows support it. Any family of `BayesianGLM` can be named instead.
+    link : str, optional
+        The family's usual one by default.
+    quantile : float, optional
+        Fit this quantile with the family "asymmetric_laplace"; `predict` then returns it.
+    effort : {"low", "default", "high"}, default="default"
+    formula : str, optional
+        Picks and transforms columns. The networks find interactions and curves themselves.
+    offset, exposure, trials : str, optional
+        Names of columns of ``X``, which are then not features.
+    warm_start : bool, default=False
+        Go on from the last fit, given its rows and some new ones. The model then keeps a 32-bit
+        hash of each row, to hold the same rows out again.
+    random_state : int, optional
+    verbose : bool, optional
+        By default, a long fit shows progress in a terminal or notebook.
+
+    Attributes
+    ----------
+    diagnostics_ : dict
+        ``shares`` gives the weight of each kind of network, and of the linear fit.
+    """
+
+    family: str
+    link: str | None
+    quantile: float | None
+    effort: str
+    warm_start: bool
+    random_state: Any
+    verbose: bool | None
+
+    def __init__(
+        self,
+        *,
+        family: str = "auto",
+        link: str | None = None,
+        quantile: float | None = None,
+        effort: str = "default",
+        formula: str | None = None,
+        offset: str | None = None,
+        exposure: str | None = None,
+        trials: str | None = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _family(self, y: Array) -> Family | None:
+        check_choice("family", self.family, ["auto", *FAMILIES])
+        name = "asymmetric_laplace" if self.family == "auto" and self.quantile else self.family
+        if name == "auto" and self.link is not None:
+            raise UqregError("link needs a named family, such as family='gaussian'.")
+        return None if name == "auto" else get_family(name, self.link, self.quantile).adapted_to(y)
+
+    def _support(self, y: Array) -> Support:
+        return (self._family(y) or GAUSSIAN).support
+
+    def _settings(self) -> dict[str, Any]:
+        names = ("family", "link", "quantile", "effort", "formula", "offset", "exposure", "trials")
+        return {name: getattr(self, name) for name in names}
+
+    def _learn_design(self, table: Table, weights: Array, features: list[str]) -> Rows:
+        """Keep the old design for a warm start, unless columns, levels or gaps have changed."""
+        rows = super()._learn_design(table, weights, features)
+        if not self.warm_start or getattr(self, "warm_settings_", None) != self._settings():
+            return rows
+        old, new = self.design_, rows.design
+        categories = [{k: f for k, f in d.factors.items() if isinstance(f, Category)} for d in (old, new)]
+        same = old.terms == new.terms and categories[0] == categories[1]
+        return old.encode(table, old.roles) if same else rows
+
+    def _fit(self, training: Training) -> dict[str, Any]:
+        from uqreg.ensemble.fitting import Fit, Options, fit_ensemble
+
+        family = self._family(training.y)
+        training.check_family(family or GAUSSIAN)
+
+        previous = None
+        if training.rows.design is getattr(self, "design_", None) and len(self.memory_.folds):
+            previous = Fit(self.posterior_, self.diagnostics_, self.memory_)
+        # The matrices on the host are tiny, and idle BLAS threads would spin against XLA's.
+        with progress("Training", 1.0, self.verbose) as advance, threadpool_limits(1, "blas"):
+            options = Options(family, self.effort, np.random.default_rng(self.random_state), advance)
+            fit = fit_ensemble(training, options, previous)
+        fitted = {"posterior_": fit.posterior, "diagnostics_": fit.diagnostics}
+        return fitted | ({"memory_": fit.memory, "warm_settings_": self._settings()} if self.warm_start else {})

@@ -1,0 +1,78 @@
+"""Which rows each member holds out, and what held-out predictions say about new rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqreg.arrays import Array
+
+FOLDS = 5
+PARTITIONS = 2
+MEMBERS = FOLDS * PARTITIONS
+
+# A held-out row is seen by two members and a new one by ten, which removes 0.4 of the variance
+# between members from the squared error. That is estimated noisily, so less is claimed.
+AVERAGED_OUT = 0.3
+
+
+def merge_copies(columns: list[Array], weights: Array) -> tuple[Array, Array]:
+    """Return one position for each distinct row, in an order set by the values, and its weight."""
+    order = np.lexsort(columns)
+    differs = np.zeros(len(order), dtype=bool)
+    differs[0] = True
+    for column in columns:
+        values = column[order]
+        differs[1:] |= (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
+    return order[differs], np.add.reduceat(weights[order], np.flatnonzero(differs))
+
+
+def deal_folds(count: int, rng: np.random.Generator) -> Array:
+    """Deal rows, which come sorted by target, into ``(PARTITIONS, count)`` balanced folds."""
+    hands = np.tile(np.arange(FOLDS, dtype=np.int8), (PARTITIONS, -(-count // FOLDS), 1))
+    return rng.permuted(hands, axis=2).reshape(PARTITIONS, -1)[:, :count]
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Each row's fold in each partition, and whether new rows tend to repeat it."""
+
+    fold: Array  # (PARTITIONS, n)
+    repeated: Array  # (n,)
+
+    def __getitem__(self, rows: Array) -> "Folds":
+        return Folds(self.fold[:, rows], self.repeated[rows])
+
+    @property
+    def holders(self) -> Array:
+        """The members that hold each row out, ``(PARTITIONS, n)``."""
+        return self.fold + FOLDS * np.arange(PARTITIONS)[:, None]
+
+    @property
+    def trains_on(self) -> Array:
+        """Whether each member trains on each row, ``(MEMBERS, n)``."""
+        return (self.holders[:, None] != np.arange(MEMBERS)[:, None]).all(axis=0)
+
+    def held_out(self, outputs: Array) -> Array:
+        """Pick ``(PARTITIONS, n, ...)`` from the outputs of all members, ``(MEMBERS, n, ...)``."""
+        return outputs[self.holders, np.arange(outputs.shape[1])]
+
+    def in_sample(self, outputs: Array) -> Array:
+        """Average, for each row, the members that trained on it."""
+        return (outputs.sum(axis=0) - self.held_out(outputs).sum(axis=0)) / (MEMBERS - PARTITIONS)
+
+    def as_new(self, outputs: Array) -> tuple[Array, Array]:
+        """Estimate a new row's outputs, and the part of their variance that ten members remove.
+
+        Where a minority of rows come in copies, about as many new rows will copy a training row.
+        So models are chosen with those rows as seen. Calibration uses held-out rows alone.
+        """
+        held = self.held_out(outputs)
+        removed = AVERAGED_OUT * held[..., 0].var(axis=0, ddof=1) * ~self.repeated
+        return np.where(self.repeated[:, None], outputs.mean(axis=0), held.mean(axis=0)), removed
+
+
+def find_repeated(weights: Array) -> Array:
+    """Mark the rows that come in copies, unless that is the rule and says nothing of new rows."""
+    repeated = weights >= 2 * np.median(weights)
+    natural = (weights == weights.min()).mean() > 0.75 and weights[repeated].sum() < weights.sum() / 3
+    return repeated & natural

@@ -1,0 +1,141 @@
+"""The networks' view of a table: standardised columns, their ranks, and coded categories."""
+
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from uqreg.arrays import Array, mean_and_sd, slices
+from uqreg.design.design import Design, Rows
+from uqreg.design.factors import Category, Number
+from uqreg.design.terms import Gaps, Product, Terms
+
+MAX_ONE_HOT = 48
+_CLIP = 3.0
+_RANK_KNOTS = 128
+_SAMPLE = 50_000  # rows enough to place the knots
+_CYCLES = (1.0, 7.0, 365.2425)  # in days
+_CODING_FOLDS = 10
+
+
+@final
+@dataclass(frozen=True)
+class LevelCodes:
+    """A category with many levels, as each level's shrunken mean target and its uncertainty."""
+
+    factor: str
+    table: Array  # (levels + 1, 2); the last row serves unseen levels
+
+    @staticmethod
+    def tabulate(codes: Array, levels: int, target: Array) -> Array:
+        """Compute the posterior of each level's effect in a one-way random-effects model."""
+        count = np.bincount(codes, minlength=levels + 1)
+        mean = np.bincount(codes, target - target.mean(), levels + 1) / np.maximum(count, 1)
+        seen, total = np.count_nonzero(count), target.var() + 1e-30
+        within = ((target - target.mean() - mean[codes]) ** 2).sum() / max(len(codes) - seen, 1)
+        between = max(total - within, 0.01 * total) if len(codes) > 1.05 * seen else 0.01 * total
+        trust = count / (count + max(within, 0.01 * total) / between)
+        return np.column_stack([trust * mean, np.sqrt(1 - trust)])
+
+
+@final
+@dataclass(frozen=True)
+class Inputs:
+    """Turns rows into ``(n, d)`` standardised columns."""
+
+    terms: Terms
+    cycles: tuple[tuple[str, float], ...]  # a date, and a period that it spans many times
+    level_codes: tuple[LevelCodes, ...]
+    kept: Array  # (d,) the positions of the columns that vary
+    mean: Array
+    sd: Array
+    knots: Array  # (d, k) standardised values
+    knot_ranks: Array  # (d, k) and their standardised ranks
+
+    def _raw(self, rows: Rows) -> Array:
+        parts = [rows.matrix(self.terms)]
+        for name, period in self.cycles:
+            angle = 2 * np.pi * rows.values[name] / period
+            parts.append(np.nan_to_num(np.column_stack([np.sin(angle), np.cos(angle)])))
+        parts += [each.table[np.maximum(rows.values[each.factor], -1)] for each in self.level_codes]
+        return np.hstack(parts) if len(parts) > 1 else parts[0]
+
+    def standardised(self, rows: Rows) -> Array:
+        """Read new rows."""
+        return np.clip((self._raw(rows)[:, self.kept] - self.mean) / self.sd, -1e6, 1e6)
+
+    def bounded(self, standardised: Array, *, ranks: bool) -> Array:
+        """Squash standardised columns, so that no row can drive a network far off."""
+        if not ranks:
+            return standardised / np.sqrt(1 + (standardised / _CLIP) ** 2)
+        ranked = np.empty_like(standardised)
+        for column, (knots, values) in enumerate(zip(self.knots, self.knot_ranks, strict=True)):
+            ranked[:, column] = np.interp(standardised[:, column], knots, values)
+        return ranked
+
+
+def learn_inputs(
+    rows: Rows, weights: Array, target: Array, rng: np.random.Generator
+) -> tuple[Inputs, Array]:
+    """Learn the columns, and return them for the training rows as float32."""
+    terms, wide = _network_terms(rows.design)
+    cycles = tuple(
+        (name, period)
+        for name, factor in rows.design.factors.items()
+        if isinstance(factor, Number) and factor.is_date
+        for period in _CYCLES
+        if factor.high - factor.low > 1.5 * period and np.ptp(rows.filled(name) % period) > 0.01
+    )
+    tables = {name: LevelCodes.tabulate(rows.values[name], n, target) for name, n in wide.items()}
+    level_codes = tuple(LevelCodes(name, table) for name, table in tables.items())
+    nothing = np.zeros(0)
+    draft = Inputs(terms, cycles, level_codes, nothing, nothing, nothing, nothing, nothing)
+
+    sample = np.arange(0, len(rows), -(-len(rows) // _SAMPLE))
+    mean, sd = mean_and_sd(draft._raw(rows[sample]), weights[sample])
+    varies, first = sd > 1e-14 * np.abs(mean), draft._raw(rows[:1])
+    for run in slices(len(rows) if len(sample) < len(rows) else 0, 8_192):
+        varies |= (draft._raw(rows[run]) != first).any(axis=0)  # a level too rare for the sample
+    kept = np.flatnonzero(varies)
+    mean, sd = mean[kept], np.where(sd > 0, sd, 1.0)[kept]
+    draft = Inputs(terms, cycles, level_codes, kept, mean, sd, nothing, nothing)
+
+    standardised = training_columns(draft, rows, target, rng)
+    ordered = np.sort(standardised[sample], axis=0).T.astype(float)
+    knots = ordered[:, np.linspace(0, len(sample) - 1, _RANK_KNOTS).round().astype(int)]
+    ranks = np.zeros_like(knots)
+    for column, (values, at) in enumerate(zip(ordered, knots, strict=True)):
+        middle = (np.searchsorted(values, at) + np.searchsorted(values, at, "right")) / 2
+        ranks[column] = (middle / len(values) - 0.5) * np.sqrt(12)
+    return Inputs(terms, cycles, level_codes, kept, mean, sd, knots, ranks), standardised
+
+
+def training_columns(inputs: Inputs, rows: Rows, target: Array, rng: np.random.Generator) -> Array:
+    """Read the training rows. A row's level is coded from other rows, as a new row's will be."""
+    standardised = np.empty((len(rows), len(inputs.kept)), np.float32)
+    for run in slices(len(rows), 8_192):
+        standardised[run] = inputs.standardised(rows[run])
+    start = sum(inputs.terms.sizes) + 2 * len(inputs.cycles)
+    for position, each in enumerate(inputs.level_codes):
+        codes, coded = rows.values[each.factor] % len(each.table), np.empty((len(rows), 2))
+        folds = rng.permutation(len(rows)) % _CODING_FOLDS
+        for held in (folds == fold for fold in range(_CODING_FOLDS)):
+            table = LevelCodes.tabulate(codes[~held], len(each.table) - 1, target[~held])
+            coded[held] = table[codes[held]]
+        for column in range(2):
+            at = inputs.kept == start + 2 * position + column
+            standardised[:, at] = (coded[:, [column]] - inputs.mean[at]) / inputs.sd[at]
+    return standardised
+
+
+def _network_terms(design: Design) -> tuple[Terms, dict[str, int]]:
+    """Take each factor once, as networks find interactions; also list the wide categories."""
+    terms: list[Product | Gaps] = [term for term in design.terms.terms if isinstance(term, Gaps)]
+    wide = {}
+    for name, factor in design.factors.items():
+        levels = len(factor.levels) if isinstance(factor, Category) else 0
+        if levels > MAX_ONE_HOT:
+            wide[name] = levels
+        else:
+            terms.append(Product(((name, levels == 2),)))
+    return Terms(tuple(terms), tuple(term.size(design.factors) for term in terms)), wide

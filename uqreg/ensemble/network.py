@@ -1,0 +1,79 @@
+"""The network: periodic features of each input, then a few smooth layers.
+
+Every array has a leading axis of members, so that a committee is one batched computation.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from uqreg.arrays import AnyArray, Array, namespaces
+from uqreg.ensemble.recipes import Budget, Recipe
+
+DEPTH = 3
+
+
+class Weights(NamedTuple):
+    """The parameters of ``m`` networks with ``d`` inputs and ``w`` waves for each."""
+
+    scale: AnyArray  # (m, 1, d)
+    gate: AnyArray  # (m, w, d)
+    frequency: AnyArray  # (m, w, d)
+    phase: AnyArray  # (m, w, d)
+    matrices: tuple[AnyArray, ...]  # (m, in, out) each
+    biases: tuple[AnyArray, ...]  # (m, 1, out) each
+
+
+def padded_columns(count: int) -> int:
+    """Round a number of inputs up, so that similar tables share a compilation."""
+    step = 4 if count <= 16 else 8 if count <= 64 else 32
+    return max(-(-count // step), 1) * step
+
+
+def pad(x: Array, columns: int) -> Array:
+    """Add columns of zeros."""
+    padded = np.zeros((len(x), columns), x.dtype)
+    padded[:, : x.shape[1]] = x
+    return padded
+
+
+def initial_weights(
+    recipe: Recipe, budget: Budget, shape: tuple[int, int, int], rng: np.random.Generator
+) -> Weights:
+    """Draw networks for ``(members, inputs, outputs)``; all outputs start at zero."""
+    members, inputs, outputs = shape
+    columns, (low, high) = padded_columns(inputs), recipe.frequencies
+    waves = (members, budget.waves, columns)
+    octave = (np.arange(budget.waves)[:, None] + rng.random(waves)) / max(budget.waves, 1)
+    frequency = low * (high / low) ** octave
+    sizes = [columns * (1 + budget.waves), *[budget.width] * DEPTH]
+    matrices = [rng.normal(0, a**-0.5, (members, a, b)) for a, b in pairwise(sizes)]
+    matrices.append(np.zeros((members, budget.width, outputs)))
+    return Weights(
+        np.tile(np.arange(columns) < inputs, (members, 1, 1)).astype(np.float32),
+        np.float32(2 * recipe.wave_size * (frequency / low) ** -0.4),
+        np.float32(frequency),
+        np.float32(rng.random(waves)),
+        tuple(np.float32(matrix) for matrix in matrices),
+        tuple(np.zeros((members, 1, matrix.shape[2]), np.float32) for matrix in matrices),
+    )
+
+
+def forward(weights: Weights, x: AnyArray, masks: AnyArray | None = None) -> AnyArray:
+    """Map inputs ``(m or 1, n, d)`` to outputs ``(m, n, outputs)``, with NumPy or JAX."""
+    xp, _ = namespaces(x)
+    turns = x[:, :, None] * weights.frequency[:, None] + weights.phase[:, None]
+    turns = turns - xp.round(turns)
+    # Two parabolas stand in for a sine wave, at a fraction of its cost.
+    waves = turns * (0.5 - xp.abs(turns)) * (8 * weights.gate * weights.scale)[:, None]
+    hidden = xp.concatenate([x * weights.scale, waves.reshape(*waves.shape[:2], -1)], axis=2)
+    for layer, (matrix, bias) in enumerate(zip(weights.matrices[:-1], weights.biases, strict=False)):
+        half = hidden @ (matrix / 2)
+        half += bias / 2
+        hidden = xp.tanh(half)  # SiLU, in the form that takes the fewest passes
+        hidden += 1
+        hidden *= half
+        if masks is not None:
+            hidden *= masks[layer]
+    return hidden @ weights.matrices[-1] + weights.biases[-1]

@@ -1,0 +1,47 @@
+"""The settings of a committee of networks, and the effort that each table gets."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from uqreg.errors import check_choice
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One prior belief about the function. Held-out rows decide how far each is right."""
+
+    name: str
+    frequencies: tuple[float, float]  # of the periodic features, in cycles per standard deviation
+    wave_size: float = 0.5
+    ranks: bool = False  # whether inputs are replaced by their ranks
+    on_ridge: bool = False  # whether the networks start from a linear fit
+    sparsity: float = 0.0  # nats charged for each input or periodic feature in use
+    decay: float = 0.0
+    dropout: float = 0.0
+
+
+class Budget(NamedTuple):
+    """The size of the networks and the length of their training."""
+
+    recipes: tuple[Recipe, ...]
+    width: int
+    batch: int
+    waves: int
+    first_steps: int  # for every recipe
+    more_steps: int  # for those that win and are still improving
+    repeats: int = 1
+
+
+def plan_budget(effort: str, rows: int, columns: int) -> Budget:
+    """Choose the budget from the effort and the table's shape alone."""
+    check_choice("effort", effort, ("low", "default", "high"))
+    growth = max(rows / 1_000, 1.0)
+    smooth = Recipe("smooth", (0.03, 0.2), on_ridge=True, sparsity=1.5, decay=0.3 / growth**0.5)
+    plain = Recipe("plain", (0.1, 0.6))
+    fine = Recipe("fine", (0.1, min(3 * growth, 30.0)), ranks=growth > 2, decay=0.05)
+    waves = int(np.clip(128 // columns - 1, 0, 4 if rows < 3_000 else 8))
+    batch = 128 if rows < 3_000 else 256 if rows < 25_000 else 512
+    first, more = 240 * growth**0.15, 500 * growth**0.35
+    return Budget((smooth, plain, fine), 64, batch, waves, int(first), int(more))

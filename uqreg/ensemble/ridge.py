@@ -1,0 +1,73 @@
+"""The linear member of the ensemble: Bayesian ridge regression, its penalty set by evidence."""
+
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from uqreg.arrays import Array, slices
+
+_PENALTIES = np.geomspace(1e-8, 1e2, 61)  # per row
+
+
+@final
+@dataclass(frozen=True)
+class Ridge:
+    """Coefficients with the intercept first, and a root of their covariance."""
+
+    coef: Array  # (d + 1,)
+    root: Array  # (d + 1, d + 1)
+    penalty: float
+
+    def predict(self, x: Array) -> tuple[Array, Array]:
+        """Return the mean, and its loadings on independent standard errors."""
+        return linear(x, self.coef), linear(x, self.root)
+
+
+def linear(x: Array, coef: Array) -> Array:
+    """Apply coefficients whose first row is the intercept's."""
+    return x @ coef[1:] + coef[0]
+
+
+def _moments(x: Array, y: Array, weights: Array) -> Array:
+    """Compute the weighted products of ``[1, x, y]`` with itself."""
+    total = np.zeros((x.shape[1] + 2,) * 2)
+    for run in slices(len(x), 8_192):
+        columns = np.column_stack([np.ones(len(y[run])), x[run], y[run]])
+        columns *= np.sqrt(weights[run, None])
+        total += columns.T @ columns
+    return total
+
+
+def _precision(moments: Array, penalty: float) -> Array:
+    return moments[:-1, :-1] + np.diag([1e-9] + [penalty] * (len(moments) - 2))
+
+
+def fit_ridge(x: Array, y: Array, weights: Array) -> tuple[Ridge, Array, Array]:
+    """Fit all rows; also return each row's leave-one-out prediction and its variance."""
+    count, moments = len(y), _moments(x, y, weights)
+    centred = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]) / moments[0, 0]
+    values, vectors = np.linalg.eigh(centred[:-1, :-1])
+    values, penalties = values.clip(0), count * _PENALTIES[:, None]
+    explained = ((vectors.T @ centred[:-1, -1]) ** 2 / (values + penalties)).sum(axis=1)
+    squares = np.maximum(centred[-1, -1] - explained, 1e-14 * count)
+    evidence = -(count - 1) * np.log(squares) - np.log1p(values / penalties).sum(axis=1)
+    # With more columns than rows, the evidence is flat towards interpolation and no noise.
+    evidence += 2 * np.log(penalties[:, 0] / (penalties[:, 0] + 1)) * (2 * len(values) > count)
+    best = int(np.argmax(evidence))
+
+    penalty = float(penalties[best, 0])
+    root = np.linalg.inv(np.linalg.cholesky(_precision(moments, penalty))).T
+    coef, noise = root @ (root.T @ moments[:-1, -1]), squares[best] / max(count - 1, 1)
+    fitted, unit = np.empty((2, count))
+    for run in slices(count, 8_192):
+        fitted[run], unit[run] = linear(x[run], coef), (linear(x[run], root) ** 2).sum(axis=1)
+    rest = np.maximum(1 - weights * unit, 1e-6)
+    return Ridge(coef, root * noise**0.5, penalty), y - (y - fitted) / rest, noise * unit / rest
+
+
+def fold_ridges(x: Array, y: Array, weights: Array, trains_on: Array, penalty: float) -> Array:
+    """Fit each member's own rows; the coefficients have shape ``(d + 1, members)``."""
+    whole = _moments(x, y, weights)
+    own = [whole - _moments(x[~rows], y[~rows], weights[~rows]) for rows in trains_on]
+    return np.column_stack([np.linalg.solve(_precision(m, penalty), m[:-1, -1]) for m in own])

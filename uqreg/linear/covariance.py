@@ -1,0 +1,56 @@
+"""Sandwich covariances, for noise that is not independent with one variance."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+
+from uqreg.arrays import Array
+from uqreg.errors import UqregError
+from uqreg.linear.least_squares import LeastSquares
+
+COV_TYPES = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
+
+
+def default_lags(count: float) -> int:
+    """Apply the rule of Newey and West (1994)."""
+    return int(4 * (count / 100) ** (2 / 9))
+
+
+def robust(
+    fit: LeastSquares,
+    cov_type: str,
+    scores: tuple[Array, Array, Array],
+    clusters: Array | None,
+    lags: int | None,
+) -> tuple[LeastSquares, float]:
+    """Replace the covariance; also return the degrees of freedom for its tests.
+
+    `scores` holds the rows in the coordinates of ``fit.root``, the residuals and the frequencies,
+    the first two scaled to constant variance.
+    """
+    fit.check_df()
+    rows, residuals, frequencies = scores
+    count, df = frequencies.sum(), fit.df
+    terms = rows * residuals[:, None]
+    if cov_type == "cluster":
+        assert clusters is not None
+        _, codes = np.unique(clusters, return_inverse=True)
+        if (df := float(codes.max())) < 1:
+            raise UqregError("Clustered errors need at least two clusters.")
+        sums = scipy.sparse.csr_array((frequencies, (codes, np.arange(len(codes))))) @ terms
+        meat = sums.T @ sums * (df + 1) / df * (count - 1) / fit.df
+    elif cov_type == "HAC":
+        if (frequencies != 1).any():
+            raise UqregError("HAC errors follow the order of the rows, so they take no weights.")
+        lags = default_lags(count) if lags is None else lags
+        meat = terms.T @ terms
+        for lag in range(1, min(lags, len(terms) - 1) + 1):
+            cross = (1 - lag / (lags + 1)) * terms[lag:].T @ terms[:-lag]
+            meat += cross + cross.T
+    else:
+        rest = np.maximum(1 - np.vecdot(rows, rows), 1e-12)
+        inflation = {"HC0": 1.0, "HC1": count / fit.df, "HC2": 1 / rest, "HC3": rest**-2}[cov_type]
+        meat = (terms.T * (frequencies * inflation)) @ terms
+    values, vectors = np.linalg.eigh(meat)
+    return replace(fit, loadings=fit.root @ (vectors * np.sqrt(values.clip(0)))), df

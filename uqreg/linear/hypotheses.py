@@ -1,0 +1,53 @@
+"""F tests of linear hypotheses about coefficients."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import scipy.special
+
+from uqreg.arrays import Array
+from uqreg.design import expression
+from uqreg.errors import UqregError, unknown
+
+
+def f_result(statistic: float, df_num: float, df_denom: float) -> pd.Series:
+    """Report an F statistic with its p-value."""
+    p = scipy.special.fdtrc(df_num, df_denom, statistic)
+    return pd.Series({"F": statistic, "p": p, "df_num": df_num, "df_denom": df_denom})
+
+
+@np.errstate(all="ignore")
+def wald_test(distance: Array, loadings: Array, df: float) -> pd.Series:
+    """Test that `distance`, whose covariance is ``loadings @ loadings.T``, has mean zero."""
+    lengths = np.linalg.norm(loadings, axis=1)
+    if not len(distance) or not np.isfinite(lengths).all() or not lengths.any():
+        return f_result(np.inf if distance.any() and df > 0 else np.nan, len(distance), df)
+    lengths = np.where(lengths > 0, lengths, 1.0)
+    solution, _, rank, _ = np.linalg.lstsq(loadings / lengths[:, None], distance / lengths, 1e-12)
+    return f_result(float(solution @ solution / rank), rank, df)
+
+
+def parse_hypotheses(text: str | Sequence[str], names: Sequence[str]) -> tuple[Array, Array]:
+    """Read equations such as ``"a = 2 * b, c = 0"`` as ``matrix @ coef = values``."""
+    keys = {name: f"b{at}_" for at, name in enumerate(names)}
+    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    joined = text if isinstance(text, str) else ", ".join(text)
+    masked = re.sub(rf"(?<![\w.])`?({pattern})`?(?![\w.])", lambda match: keys[match[1]], joined)
+    # At zero, at each unit vector, and at one more point that shows up anything not linear.
+    probes = np.column_stack([np.zeros(len(names)), np.eye(len(names)), np.arange(len(names)) - 2.5])
+    values, rows = dict(zip(keys.values(), probes, strict=True)), []
+    for equation in masked.split(","):
+        sides = [expression.parse(side) for side in re.split("==?", equation)]
+        for name in (name for side in sides for name in side.names()):
+            if name not in values:
+                raise unknown("coefficient", name, names)
+        with np.errstate(all="ignore"):
+            results = [side.evaluate(values) + 0 * probes[0] for side in sides]
+        rows += [result - results[-1] for result in results[:-1]] or results
+    table = np.array(rows)
+    matrix, constant = table[:, 1:-1] - table[:, :1], table[:, 0]
+    if not matrix.any(axis=1).all() or not np.allclose(matrix @ probes[:, -1] + constant, table[:, -1]):
+        raise UqregError(f"The hypothesis {joined!r} must be linear in the coefficients.")
+    return matrix, -constant
