@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from uqreg.combine.inverse import inverse_predict as inverse_predict
     from uqreg.combine.point_model import PointModel as PointModel
     from uqreg.combine.stack import Stack as Stack
-    from uqreg.ensemble.estimator import DeepEnsemble as DeepEnsemble
     from uqreg.ensemble.dropout import MCDropout as MCDropout
+    from uqreg.ensemble.estimator import DeepEnsemble as DeepEnsemble
     from uqreg.errors import UqregError as UqregError
     from uqreg.errors import UqregWarning as UqregWarning
     from uqreg.linear.ols import OLS as OLS
@@ -50,6 +50,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("uqreg.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'uqreg' has no attribute {name!r}")
     return getattr(import_module(f"uqreg.{_HOMES[name]}"), name)

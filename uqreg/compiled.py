@@ -1,11 +1,14 @@
 """What every fit needs of JAX. Importing this module does not import it."""
 
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+import platformdirs
 from joblib import cpu_count
 
 from uqreg.errors import UqregError
@@ -19,6 +22,21 @@ def precision(*, double: bool) -> AbstractContextManager[Any]:
     import jax
 
     return jax.enable_x64(double)
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled programs on disk. That is process-wide, so only our own processes ask for it.
+
+    It must come before JAX is imported, and gives way to the user's own settings.
+    """
+    folder = platformdirs.user_cache_path("uqreg") / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+def device_name() -> str:
+    """Name what this process computes on."""
+    return sys.modules["jax"].devices()[0].device_kind if "jax" in sys.modules else "cpu"
 
 
 def padded_size(count: int, least: int) -> int:

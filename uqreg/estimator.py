@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
@@ -57,6 +58,15 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
     def _named_response(self) -> Response | None:
         """Return the response if the options name one."""
 
+    @abstractmethod
+    def _designs(self) -> list[Design]:
+        """List the fitted designs that predictions go through."""
+
+    def _check_options(self) -> None:
+        """Refuse what can be seen to be wrong without any data."""
+        self._roles()
+        self._named_response()
+
     def _support(self, y: Array) -> Support:
         """Tell, before fitting, which values the model will give probability to."""
         return REAL
@@ -84,7 +94,9 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
                 f"X has {len(table.columns)} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return table.renamed((f"x{k}" for k in range(len(table.columns))) if names is None else names)
+        return table.renamed(
+            (f"x{k}" for k in range(len(table.columns))) if names is None else names
+        )
 
     def _set_fitted(self, table: Table, **attributes: Any) -> Self:
         """Replace the whole fitted state at once, so that a failed fit leaves the old one."""
@@ -146,6 +158,27 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
             mean = self.predict(X)
         return float(r2_score(y, mean, sample_weight=sample_weight))
 
+    def outside_training(self, X: Any) -> pd.Series:
+        """Name the features in which each row lies beyond the training range or is an unseen level.
+
+        Features are checked one at a time. An unusual combination shows in ``epistemic_std``.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, features)
+
+        Returns
+        -------
+        Series of str of shape (n,)
+            Empty for a row within the training data.
+        """
+        table = self._table(X)
+        marks = {k: v for design in self._designs() for k, v in design.outside(table).items()}
+        reasons = np.full(len(table), "", dtype=object)
+        for name, marked in marks.items():
+            reasons[marked] += f"; {name}"
+        return pd.Series(reasons, table.index, name="outside_training").str.removeprefix("; ")
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, for `uqreg.load`.
 
@@ -193,6 +226,9 @@ class TableRegressor(Regressor):
             return plain
         return {k: v for k, v in self._formula(list(plain)).columns.items() if k in plain}
 
+    def _designs(self) -> list[Design]:
+        return [model.design_ for model in getattr(self, "estimators_", {"": self}).values()]
+
     def _formula(self, columns: list[str]) -> Formula:
         intercept = getattr(self, "fit_intercept", True)
         if self.formula is None:
@@ -220,6 +256,7 @@ class TableRegressor(Regressor):
         -------
         self
         """
+        self._check_options()
         table, response = read_table(X), self._named_response()
         target = read_target(self, table, y, response)
         weights = read_weights(sample_weight, table.index)

@@ -1,5 +1,6 @@
 """The methods that every Bayesian estimator shares."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from uqreg.arrays import Array
 from uqreg.bayes import workflow
+from uqreg.bayes.plan import Choices
 from uqreg.errors import UqregError, check_choice, check_fraction
 from uqreg.estimator import TableRegressor
 
@@ -14,13 +16,16 @@ from uqreg.estimator import TableRegressor
 class BayesianRegressor(TableRegressor):
     """A regressor whose posterior has named parameters and can be drawn from."""
 
+    priors: Mapping[str, str] | None
     inference: str
     draws: int
     posterior_: Any
     diagnostics_: dict[str, Any]
     sample_stats_: dict[str, Array]
 
-    def _check_inference(self) -> None:
+    def _check_options(self) -> None:
+        super()._check_options()
+        Choices(self.priors)
         check_choice("inference", self.inference, ("auto", "laplace", "nuts"))
         if not isinstance(self.draws, int | np.integer) or not 100 <= self.draws <= 1_000_000:
             raise UqregError(f"draws must be a whole number from 100 to 1e6; got {self.draws!r}.")

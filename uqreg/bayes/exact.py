@@ -61,7 +61,9 @@ class ExactPosterior:
 
     def _functionals(self, matrix: Array, shift: Array | float, noise: Array) -> NormalBlock:
         centers = matrix @ self.centers.T + shift
-        return NormalBlock(self.weights, centers, matrix @ self.basis, self.scales, Noise.normal(noise))
+        return NormalBlock(
+            self.weights, centers, matrix @ self.basis, self.scales, Noise.normal(noise)
+        )
 
     def block(self, rows: Rows) -> NormalBlock:
         """Evaluate a run of rows."""
@@ -93,7 +95,9 @@ class ExactPosterior:
         columns = [block.mean, np.sqrt(block.moments.epistemic_var), lower, upper]
         columns.append(1 - block.mean_law.cdf(np.zeros(len(lower))))
         sigma = summarise_draws({"sigma": self.sigma_quantiles}, level)
-        return pd.concat([pd.DataFrame(np.transpose(columns), predictor.names, sigma.columns), sigma])
+        return pd.concat(
+            [pd.DataFrame(np.transpose(columns), predictor.names, sigma.columns), sigma]
+        )
 
 
 def gram_matrix(training: Training, plan: Plan, weights: Array) -> Array:
@@ -115,7 +119,9 @@ def fit_exact(
     weights = training.weights * training.exposure
     free = ~predictor.where("fixed")
     prior_mean = np.array([(*prior.arguments, 0.0)[0] for prior in predictor.priors])
-    precision = np.array([p.arguments[1] ** -2 if p.kind == "normal" else 0 for p in predictor.priors])
+    precision = np.array(
+        [p.arguments[1] ** -2 if p.kind == "normal" else 0 for p in predictor.priors]
+    )
 
     def residual_sums(coef: Array) -> tuple[Array, float]:
         pull, squares = np.zeros(len(coef)), 0.0
@@ -152,7 +158,9 @@ def fit_exact(
     sigma, node_weights, quantiles = _integrate_sigma(plan, lambda s: conditional(s)[2], draws)
     shift, certainty, _ = conditional(sigma)
     centers, seed = pilot + shift @ basis.T, int(rng.integers(2**31))
-    return ExactPosterior(plan, sigma, node_weights, centers, basis, certainty**-0.5, quantiles, seed)
+    return ExactPosterior(
+        plan, sigma, node_weights, centers, basis, certainty**-0.5, quantiles, seed
+    )
 
 
 def _integrate_sigma(

@@ -29,13 +29,16 @@ from uqreg.progress import progress
 class _LinearPredictorModel(BayesianRegressor):
     """What `BayesianLinear` and `BayesianGLM` share: all but the family."""
 
-    priors: Mapping[str, str] | None
     noise_formula: str | None
     random_state: Any
     verbose: bool | None
 
     def _family(self) -> Family:
         return GAUSSIAN
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._family()
 
     def _support(self, y: Array) -> Support:
         return self._family().adapted_to(y).support
@@ -47,10 +50,12 @@ class _LinearPredictorModel(BayesianRegressor):
         return learn_design(self._formula(features), table, weights, self._roles(), noise)
 
     def _fit(self, training: Training) -> dict[str, Any]:
-        self._check_inference()
         family = self._family().adapted_to(training.y)
         training.check_family(family)
-        plan, rng = make_plan(training, family, self.priors), np.random.default_rng(self.random_state)
+        plan, rng = (
+            make_plan(training, family, self.priors),
+            np.random.default_rng(self.random_state),
+        )
         weights = training.weights * training.exposure
         gram = gram_matrix(training, plan, weights)
         check_rank(plan, gram)
@@ -291,4 +296,6 @@ class BayesianGLM(_LinearPredictorModel):
 
     def _family(self) -> Family:
         implied = self.quantile is not None and self.family == "gaussian"
-        return get_family(AsymmetricLaplace.name if implied else self.family, self.link, self.quantile)
+        return get_family(
+            AsymmetricLaplace.name if implied else self.family, self.link, self.quantile
+        )

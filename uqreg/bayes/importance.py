@@ -45,7 +45,9 @@ def importance_sample(
             points = normal.place(_paired_normals(draws, model.size, rng))
             return Result(points, _diagnostics(efficiency * draws, pareto_k), True, normal)
         if efficiency < _LEAST_EFFICIENCY and model.dense < model.size:
-            return Result(normal.mean[None], _diagnostics(efficiency * draws, pareto_k), False, normal)
+            return Result(
+                normal.mean[None], _diagnostics(efficiency * draws, pareto_k), False, normal
+            )
 
     size = max(draws, 2_000)
     sample = _propose(target, normal, size, rng)

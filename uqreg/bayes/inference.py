@@ -86,4 +86,6 @@ def _recentre(normal: Normal, points: Array) -> Normal:
 
 
 def _describe(diagnostics: dict[str, Any]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in diagnostics.items() if name != "method")
+    return ", ".join(
+        f"{name} {value:.4g}" for name, value in diagnostics.items() if name != "method"
+    )

@@ -92,7 +92,9 @@ def _sample_effect(effect: Effect, inputs: Inputs, coef: AnyArray, sigma: AnyArr
     standard = _decouple(effect, root, pilot, coef, sigma)
     numpyro.sample(f"{effect.key}/standard", dist.Normal(), obs=standard)
     value = _times(root, standard[..., None])[..., 0]
-    return numpyro.deterministic(effect.key, value if pilot.rotation is None else pilot.rotation @ value)
+    return numpyro.deterministic(
+        effect.key, value if pilot.rotation is None else pilot.rotation @ value
+    )
 
 
 def _decouple(
@@ -105,7 +107,9 @@ def _decouple(
     """
     was, errors = pilot.variance
     strength = 1.0 if sigma is None else (was + errors) / (sigma**2 + errors)
-    pull = strength * _times(root.mT, (pilot.pull - pilot.coupling @ (coef - pilot.coef))[..., None])
+    pull = strength * _times(
+        root.mT, (pilot.pull - pilot.coupling @ (coef - pilot.coef))[..., None]
+    )
     precision = jnp.eye(effect.columns) + strength * _times(root.mT, _times(pilot.curvature, root))
 
     # Cholesky's method and both triangular solves, written out: the matrices are tiny.
@@ -116,7 +120,9 @@ def _decouple(
         for j in range(i + 1):
             rest = precision[:, i, j] - sum(lower[i, m] * lower[j, m] for m in range(j))
             lower[i, j] = jnp.sqrt(rest) if i == j else rest / lower[j, j]
-        forward.append((pull[:, i, 0] - sum(lower[i, m] * forward[m] for m in range(i))) / lower[i, i])
+        forward.append(
+            (pull[:, i, 0] - sum(lower[i, m] * forward[m] for m in range(i))) / lower[i, i]
+        )
     standard: dict[int, AnyArray] = {}
     for i in reversed(range(size)):
         later = sum(lower[m, i] * standard[m] for m in range(i + 1, size))

@@ -81,7 +81,9 @@ def _advance(model: Model, warmup: int, problem: Any, state: Any) -> Any:
     return jax.lax.scan(one, state, length=_SEGMENT)
 
 
-def run_nuts(target: Target, normal: Normal, settings: Settings, rng: np.random.Generator) -> Chains:
+def run_nuts(
+    target: Target, normal: Normal, settings: Settings, rng: np.random.Generator
+) -> Chains:
     """Run the chains side by side on a target that has a single batch."""
     model, (batch,) = target.model, target.batches
     warmup, kept = settings.warmup, settings.draws * settings.thinning
@@ -92,7 +94,9 @@ def run_nuts(target: Target, normal: Normal, settings: Settings, rng: np.random.
     def begin(chain: int) -> Any:
         state = _begin(model, warmup, problem, starts[chain], jax.random.key(seeds[chain]))
         # Strong types, or the second call would compile again.
-        return jax.tree.map(lambda x: x.astype(x.dtype) if getattr(x, "weak_type", False) else x, state)
+        return jax.tree.map(
+            lambda x: x.astype(x.dtype) if getattr(x, "weak_type", False) else x, state
+        )
 
     def run(state: Any, check: Callable[[], None]) -> dict[str, Array]:
         segments = []
@@ -110,7 +114,9 @@ def run_nuts(target: Target, normal: Normal, settings: Settings, rng: np.random.
     divergences = int(sum(chain["diverging"].sum() for chain in chains))
     statistics = {k: np.stack([c[k][:: settings.thinning] for c in chains]) for k in chains[0]}
     points = normal.place(statistics.pop("standard").reshape(-1, model.size))
-    ess, r_hat = mixing(points.reshape(CHAINS, -1, model.size)[..., : max(model.head, _MAX_CHECKED)])
+    ess, r_hat = mixing(
+        points.reshape(CHAINS, -1, model.size)[..., : max(model.head, _MAX_CHECKED)]
+    )
     diagnostics = {"method": "nuts", "ess": ess, "r_hat": r_hat, "divergences": divergences}
     return Chains(points, statistics, diagnostics)
 

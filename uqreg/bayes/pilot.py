@@ -51,7 +51,9 @@ def fit_pilots(
         if NOISE in moved:
             name = structure.parameters[0]
             own[name] = shifted(own[name], moved[NOISE], *inputs.constants["range"])
-        return batch.weights * log_likelihood(structure.family, batch.y, moved[MEAN], own, batch.known)
+        return batch.weights * log_likelihood(
+            structure.family, batch.y, moved[MEAN], own, batch.known
+        )
 
     @np.errstate(all="ignore")
     def derivatives(role: str) -> tuple[Array, Array]:
@@ -73,7 +75,9 @@ def fit_pilots(
             if sweep == _SWEEPS - 1 or f"{effect.key}/root" not in state:
                 coupling = spread.to_levels(weights[:, None] * batch.matrices[role])
                 coupling = turn(coupling.reshape(effect.levels, -1)).reshape(coupling.shape)
-                pilots[effect.key] = Pilot(curvature, pull, coupling, state[role], rotation, variance)
+                pilots[effect.key] = Pilot(
+                    curvature, pull, coupling, state[role], rotation, variance
+                )
                 continue
             root = state[f"{effect.key}/root"]
             precision = np.eye(effect.columns) + root.T @ curvature @ root

@@ -193,7 +193,9 @@ def _plan_mean(training: Training, family: Family, scale: Scale, choices: Choice
     if family.link_name == "log" and not linear:
         units = np.where(step == 1, units, units / 2)  # a log link's means grow exponentially
     if not terms.has_intercept:  # the slopes must reach the response's level as well
-        units = np.hypot(units, _WIDTH * scale.center / np.hypot(mean, step * (mean != 1)).clip(1e-300))
+        units = np.hypot(
+            units, _WIDTH * scale.center / np.hypot(mean, step * (mean != 1)).clip(1e-300)
+        )
 
     priors = []
     for term, span in terms.spans():

@@ -122,7 +122,9 @@ class DrawnPosterior:
                 named[f"cut[{grade}|{grade + 1}]"] = cut - intercept
             named = {name: draws for name, draws in named.items() if name not in family.gap_names}
         if NOISE in plan.predictors:
-            named |= dict(zip(plan.predictors[NOISE].names, self.predictors[NOISE].coef, strict=True))
+            named |= dict(
+                zip(plan.predictors[NOISE].names, self.predictors[NOISE].coef, strict=True)
+            )
         for each in (each for each in self.groups if each.group.correlated):
             names = each.group.terms.column_names(design.factors)
             unit = each.root / np.linalg.norm(each.root, axis=1, keepdims=True)

@@ -16,7 +16,9 @@ from uqreg.errors import UqregError
 from uqreg.families import Parameter
 
 
-def parameter_site(parameters: dict[str, Parameter], priors: dict[str, Prior]) -> tuple[Site, Array]:
+def parameter_site(
+    parameters: dict[str, Parameter], priors: dict[str, Prior]
+) -> tuple[Site, Array]:
     """Pack the priors of a family's own parameters, with free values to start from."""
     settled = []
     for name, parameter in parameters.items():
@@ -90,7 +92,9 @@ class Problem:
 
         for role, predictor in plan.predictors.items():
             kept = np.flatnonzero(self.ordinary(role))
-            names, priors = ([each[at] for at in kept] for each in (predictor.names, predictor.priors))
+            names, priors = (
+                [each[at] for at in kept] for each in (predictor.names, predictor.priors)
+            )
             sites[role] = site = Site.of(names, priors, -np.inf, np.inf)
             start[role] = site.unconstrain(self._start(role)[kept], predictor.units[kept])
         head = sum(map(len, start.values()))

@@ -52,7 +52,9 @@ def _find_mode(
     """Find the mode, fitting the effects' pilots on the way."""
     structure, count = problem.structure, len(problem.training.y)
     kinked = structure.family.name == "asymmetric_laplace"
-    if kinked:  # Newton's method needs curvature, so the kink is rounded off until the mode is found
+    if (
+        kinked
+    ):  # Newton's method needs curvature, so the kink is rounded off until the mode is found
         inputs = inputs._replace(constants={**inputs.constants, "blur": 2 * count ** (-1 / 3)})
 
     if structure.effects:

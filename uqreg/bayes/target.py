@@ -42,7 +42,9 @@ class Model:
     def __call__(self, point: AnyArray, inputs: Any, batch: Any) -> tuple[AnyArray, dict[str, Any]]:
         """Return the log density at a point, and the model's deterministic sites."""
         pieces = jnp.split(point, np.cumsum([size for _, size in self.layout])[:-1])
-        values = {f"{name}/free": piece for (name, _), piece in zip(self.layout, pieces, strict=True)}
+        values = {
+            f"{name}/free": piece for (name, _), piece in zip(self.layout, pieces, strict=True)
+        }
         with _tracing:
             density, trace = log_density(self.function, (self.structure, inputs, batch), {}, values)
         sites = {k: site["value"] for k, site in trace.items() if site["type"] == "deterministic"}
@@ -109,5 +111,9 @@ class Target:
 
     def sites(self, points: Array) -> dict[str, Array]:
         """Compute the deterministic sites at each point, with draws along the first axis."""
-        runs = [_evaluate(self.model, r, self.inputs, self.batches[0])[1] for r in self._runs(points)]
-        return {name: np.concatenate([run[name] for run in runs])[: len(points)] for name in runs[0]}
+        runs = [
+            _evaluate(self.model, r, self.inputs, self.batches[0])[1] for r in self._runs(points)
+        ]
+        return {
+            name: np.concatenate([run[name] for run in runs])[: len(points)] for name in runs[0]
+        }

@@ -1,7 +1,7 @@
 """Cross-validate several models against OLS."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from uqreg.combine.point_model import with_uncertainty
 from uqreg.combine.resampling import indexable
 from uqreg.errors import UqregError
 from uqreg.progress import progress
-from uqreg.scoring.metrics import GAINS, SCORES, SPLIT, gains, summarise
+from uqreg.scoring.metrics import tabulate
 
 
 def compare(
@@ -65,27 +65,70 @@ def compare(
             name if names.count(name) == 1 else f"{name}_{at + 1}": model
             for at, (name, model) in enumerate(zip(names, listed, strict=True))
         }
+    options = {"test": test, "groups": groups, "sample_weight": sample_weight}
+    return run_trial(
+        models, X, y, cv, seed=random_state, n_jobs=n_jobs, verbose=verbose, **options
+    ).table
+
+
+class Trial(NamedTuple):
+    """The table of a comparison, each model's scored rows, and why any model has none."""
+
+    table: pd.DataFrame
+    rows: dict[str, pd.DataFrame]
+    failures: dict[str, str]
+
+
+def run_trial(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    cv: Any,
+    *,
+    test: Any = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    verbose: bool | None = None,
+    forgiving: bool = False,
+) -> Trial:
+    """Carry out `compare`. If `forgiving`, a model that refuses the data is left out."""
     contest = Contest.between(models, X, y)
     entrants = {BASELINE: contest.baseline} | {k: with_uncertainty(m) for k, m in models.items()}
-    data = contest.read(X, y, sample_weight)
+    data, repeats = contest.read(X, y, sample_weight), 1.0
     if test is not None:
-        splits = [(None, None)]
         held = contest.read(*(test if isinstance(test, tuple | list) else (test, None)))
+        splits = [(None, None)]
     else:
-        splits = _splits(cv, data, indexable(groups), random_state)
+        splits = _splits(cv, data, indexable(groups), seed)
+        tested = np.concatenate([rows for _, rows in splits])
+        repeats = len(tested) / len(np.unique(tested))
 
     def job(name: str, train: Any, rows: Any) -> Any:
         parts = (data, held) if train is None else (data.take(train), data.take(rows))
-        return delayed(_play)(contest, name, entrants[name], *parts)
+        return delayed(_play)(contest, name, entrants[name], *parts, forgiving)
 
     results: dict[str, list[Any]] = {name: [] for name in entrants}
-    jobs = [(name, *split) for name in entrants for split in splits]
+    jobs, failures = [(name, *split) for name in entrants for split in splits], {}
     with progress("Comparing", len(jobs), verbose) as advance:
         outcomes = Parallel(n_jobs, return_as="generator")(job(*each) for each in jobs)
         for (name, *_), outcome in zip(jobs, outcomes, strict=True):
             results[name].append(outcome)
+            failures |= {name: outcome} if isinstance(outcome, str) else {}
             advance(1)
-    return _tabulate(results, contest, [rows for _, rows in splits])
+
+    done = {
+        name: list(zip(*each, strict=True))
+        for name, each in results.items()
+        if name not in failures
+    }
+    scored = {name: pd.concat(rows) for name, (rows, _) in done.items()}
+    table = tabulate(scored, BASELINE, contest.rule)
+    table["log_lik_gain_se"] *= np.sqrt(repeats)  # a row tested twice is still one observation
+    seconds = pd.Series({name: np.mean(times) for name, (_, times) in done.items()}, dtype=float)
+    table.insert(len(table.columns) - 1, "fit_seconds", seconds)
+    return Trial(table, scored, failures)
 
 
 def _splits(cv: Any, data: Data, groups: Any, seed: int) -> list[Any]:
@@ -100,30 +143,10 @@ def _splits(cv: Any, data: Data, groups: Any, seed: int) -> list[Any]:
     return [(positions[train], positions[test]) for train, test in splits]
 
 
-def _play(contest: Contest, name: str, model: Any, train: Data, test: Data) -> Any:
+def _play(contest: Contest, name: str, model: Any, train: Data, test: Data, forgiving: bool) -> Any:
     try:
         return contest.play(name, model, train, test)
-    except Unavailable:
-        return None
     except UqregError as error:
+        if forgiving or isinstance(error, Unavailable):
+            return str(error)
         raise UqregError(f"Model {name!r}: {error}") from error
-
-
-def _tabulate(results: dict[str, list[Any]], contest: Contest, tested: list[Any]) -> pd.DataFrame:
-    scored = {
-        name: pd.concat([rows for rows, _ in outcomes])
-        for name, outcomes in results.items()
-        if all(outcome is not None for outcome in outcomes)
-    }
-    # A row that is tested several times is still one observation.
-    positions = None if tested[0] is None else np.concatenate(tested)
-    repeats = 1.0 if positions is None else len(positions) / len(np.unique(positions))
-    table: dict[str, dict[str, Any]] = {BASELINE: {"scored_as": "unavailable"}}
-    for name, rows in scored.items():
-        table[name] = {**summarise(rows), "scored_as": contest.rule.name}
-        table[name]["fit_seconds"] = np.mean([seconds for _, seconds in results[name]])
-        if BASELINE in scored:
-            table[name] |= gains(rows, scored[BASELINE])
-            table[name]["log_lik_gain_se"] *= np.sqrt(repeats)
-    columns = [*SCORES, *GAINS, *SPLIT, "fit_seconds", "scored_as"]
-    return pd.DataFrame(table.values(), pd.Index(list(table), name="model")).reindex(columns=columns)

@@ -147,6 +147,9 @@ class Conformal(Wrapper):
     ) -> None:
         self._store(locals())
 
+    def _fitted_members(self) -> list[Any]:
+        return self.models_
+
     def _members(self) -> list[Any]:
         return [self.model]
 
@@ -219,7 +222,9 @@ class Conformal(Wrapper):
         weights = (observed.weights * self._ratios(table))[rows]
         scores = Scores(tail[order], weights, owner[order], _codes(groups, table)[rows])
         response = self._named_response() or Response(str(y.name))
-        return self._set_fitted(table, models_=models, scores_=scores, groups_=groups, response_=response)
+        return self._set_fitted(
+            table, models_=models, scores_=scores, groups_=groups, response_=response
+        )
 
     def predict_dist(self, X: Any) -> Predictive:
         """Predict a distribution for each row; its `interval` carries the guarantee.
@@ -242,6 +247,10 @@ def _codes(groups: Category | None, table: Table) -> Array:
     return np.zeros(len(table), dtype=int) if groups is None else groups.read(table)[0]
 
 
-def _block(parts: list[Predictive], scores: Scores, group: Array, ratio: Array, rows: slice) -> Block:
+def _block(
+    parts: list[Predictive], scores: Scores, group: Array, ratio: Array, rows: slice
+) -> Block:
     blocks = tuple(part._evaluate(rows) for part in parts)
-    return ConformalBlock(blocks, np.full(len(parts), 1 / len(parts)), scores, group[rows], ratio[rows])
+    return ConformalBlock(
+        blocks, np.full(len(parts), 1 / len(parts)), scores, group[rows], ratio[rows]
+    )

@@ -40,6 +40,12 @@ class Data(NamedTuple):
         return Data(take(self.X, rows), self.observed[rows])
 
 
+def named_responses(models: Mapping[Any, Any]) -> list[str]:
+    """List the columns that the models' formulas predict."""
+    ours = (model for model in map(final_step, models.values()) if isinstance(model, Regressor))
+    return sorted({response.name for model in ours if (response := model._named_response())})
+
+
 def visible(model: Any, X: Any, withheld: Iterable[str]) -> Any:
     """Leave out the withheld columns, but for those that the model gives a role."""
     last = final_step(model)
@@ -61,7 +67,7 @@ class Contest:
     def between(cls, models: Mapping[Any, Any], X: Any, y: Any) -> "Contest":
         """Read the models' options."""
         ours = [m for m in map(final_step, models.values()) if isinstance(m, Regressor)]
-        responses = sorted({r.name for m in ours if (r := m._named_response()) is not None})
+        responses = named_responses(models)
         if y is None and len(responses) != 1:
             named = f"the formulas name {listing(responses)}" if responses else "none is named"
             raise UqregError(f"Pass y, or name one response in the models' formulas; {named}.")
@@ -74,7 +80,9 @@ class Contest:
         features = dict.fromkeys([] if models else columns, False)
         for model in models.values():
             if isinstance(model, Regressor):
-                features |= {k: v or features.get(k, False) for k, v in model._features(columns).items()}
+                features |= {
+                    k: v or features.get(k, False) for k, v in model._features(columns).items()
+                }
             else:  # a pipeline can make features of anything
                 features = dict.fromkeys(columns, False) | features
         baseline = models.get(BASELINE, None)
@@ -123,7 +131,10 @@ class Contest:
 
 
 def _baseline(
-    features: Mapping[str, bool], columns: list[str], roles: Mapping[str, str], ours: list[Regressor]
+    features: Mapping[str, bool],
+    columns: list[str],
+    roles: Mapping[str, str],
+    ours: list[Regressor],
 ) -> OLS:
     """Build an OLS that sees every column that some model does."""
     exposure, offset = roles.get("exposure", roles.get("trials")), roles.get("offset")

@@ -56,7 +56,9 @@ def inverse_predict(
     design, at = model._single_target().design_, dict(at or {})
     open_ = [name for name in design.features if name not in at]
     if feature is None and len(open_) != 1:
-        raise UqregError(f"Name the feature to solve for, and give the others in at=: {listing(open_)}.")
+        raise UqregError(
+            f"Name the feature to solve for, and give the others in at=: {listing(open_)}."
+        )
     feature = open_[0] if feature is None else feature
     check_choice("numeric feature", feature, design.ranges)
     index = y.index if isinstance(y, pd.Series) else None
@@ -101,7 +103,9 @@ def inverse_predict(
     return table
 
 
-def _grid(band: Callable[[Array], Array], low: float, high: float) -> tuple[Array, tuple[float, float]]:
+def _grid(
+    band: Callable[[Array], Array], low: float, high: float
+) -> tuple[Array, tuple[float, float]]:
     """Cover as much of the line as the model is defined on; also return that stretch's ends."""
     width = (high - low) or 1.0
     within, above = np.linspace(low, high, 200), high + width * _FAR
@@ -118,7 +122,9 @@ def _grid(band: Callable[[Array], Array], low: float, high: float) -> tuple[Arra
     return within, (-np.inf, np.inf)
 
 
-def _cells(grid: Array, low: float, high: float, crosses: Array, inside: Array) -> tuple[int, int, int]:
+def _cells(
+    grid: Array, low: float, high: float, crosses: Array, inside: Array
+) -> tuple[int, int, int]:
     """Find the grid cells of the estimate and of the interval's ends; -1 is before the grid."""
     distance = np.maximum(np.maximum(low - grid[1:], grid[:-1] - high), 0)
     seeds = np.flatnonzero(crosses if crosses.any() else inside[:-1] | inside[1:])

@@ -41,6 +41,9 @@ class PointModel(Wrapper):
     def __init__(self, model: Any, *, cv: Any = 5, random_state: Any = 0) -> None:
         self._store(locals())
 
+    def _fitted_members(self) -> list[Any]:
+        return [self.model_]
+
     def _members(self) -> list[Any]:
         return [self.model]
 
@@ -59,7 +62,9 @@ class PointModel(Wrapper):
         """
         X, y, table, observed = self._read(X, y, sample_weight)
         residuals, weights = [], []
-        for train, test in internal_folds(self.cv, X, observed.y, observed.weights, self.random_state):
+        for train, test in internal_folds(
+            self.cv, X, observed.y, observed.weights, self.random_state
+        ):
             fold = fit_copy(self.model, take(X, train), observed.y[train], observed.weights[train])
             residuals.append(observed.y[test] - np.ravel(fold.predict(take(X, test))))
             weights.append(observed.weights[test])

@@ -59,7 +59,9 @@ def internal_folds(
     if not (0 < cv < 1 or (cv >= 2 and cv % 1 == 0)):
         raise UqregError(f"cv must be a number of folds from 2 up, or a fraction; got {cv!r}.")
     rows = np.flatnonzero(weights)
-    frame = pd.DataFrame({**dict(enumerate(map(np.asarray, read_table(X).columns.values()))), -1: y})
+    frame = pd.DataFrame(
+        {**dict(enumerate(map(np.asarray, read_table(X).columns.values()))), -1: y}
+    )
     text = frame.select_dtypes(exclude=["number", "bool", "datetime"]).columns
     hashes = pd.util.hash_pandas_object(frame.astype(dict.fromkeys(text, str)), index=False)
     distinct, codes = np.unique(hashes.to_numpy()[rows], return_inverse=True)

@@ -66,6 +66,9 @@ class Stack(Wrapper):
     ) -> None:
         self._store(locals())
 
+    def _fitted_members(self) -> list[Any]:
+        return list(self.models_.values())
+
     def _members(self) -> list[Any]:
         if not isinstance(self.models, Mapping) or not self.models:
             raise UqregError("Stack takes a dict of models by name, with at least one.")
@@ -138,7 +141,9 @@ class Stack(Wrapper):
         """
         self._table(X)
         rows = indexable(X)
-        parts = [forecast(m, visible(m, rows, self.withheld_)).predictive for m in self.models_.values()]
+        parts = [
+            forecast(m, visible(m, rows, self.withheld_)).predictive for m in self.models_.values()
+        ]
         return pool(parts, np.array([self.weights_[name] for name in self.models_]))
 
 

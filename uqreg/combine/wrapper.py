@@ -7,6 +7,7 @@ import pandas as pd
 
 from uqreg.arrays import Array
 from uqreg.combine.resampling import final_step, indexable
+from uqreg.design.design import Design
 from uqreg.design.response import Response, read_weights
 from uqreg.design.table import Table, read_table
 from uqreg.errors import UqregError
@@ -31,6 +32,14 @@ class Wrapper(Regressor):
     @abstractmethod
     def _members(self) -> list[Any]:
         """List the wrapped models."""
+
+    @abstractmethod
+    def _fitted_members(self) -> list[Any]:
+        """List the fitted models that predictions come from."""
+
+    def _designs(self) -> list[Design]:
+        ours = (model for model in self._fitted_members() if isinstance(model, Regressor))
+        return [design for model in ours for design in model._designs()]
 
     def _ours(self) -> list[Regressor]:
         steps = map(final_step, self._members())

@@ -70,6 +70,17 @@ class Design:
         assert isinstance(factor, Category)
         return list(factor.levels)
 
+    def outside(self, table: Table) -> dict[str, Array]:
+        """Mark, by factor, the rows with a number beyond the training range or an unseen level."""
+        marks = {}
+        for factor in self.factors.values():
+            if isinstance(factor, Number):
+                values = factor.read(table)
+                marks[factor.variable.name] = (values < factor.low) | (values > factor.high)
+            else:
+                marks[factor.name] = factor.read(table)[0] < 0
+        return marks
+
     def encode(self, table: Table, roles: Mapping[str, str]) -> "Rows":
         """Read new rows, with one warning for all the levels that training did not see."""
         if missing := [name for name in self.features if name not in table.columns]:

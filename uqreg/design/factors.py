@@ -1,5 +1,6 @@
 """Factors: how one variable of a formula is read, learned from the training rows."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias, final
@@ -29,7 +30,9 @@ def read_numbers(variable: Variable, table: Table, *, dates: bool = False) -> Ar
     with np.errstate(all="ignore"):
         values = np.where(gaps, np.nan, expression.parse(variable.source).evaluate(inputs))
     if (undefined := ~np.isfinite(values) & ~gaps).any():
-        raise UqregError(f"{variable.name} is not a finite number in {table.rows_named(undefined)}.")
+        raise UqregError(
+            f"{variable.name} is not a finite number in {table.rows_named(undefined)}."
+        )
     return values
 
 
@@ -106,6 +109,12 @@ class Category:
     def name(self) -> str:
         """The name in summaries and messages."""
         return ":".join(variable.name for variable in self.variables)
+
+    @property
+    def has_numeric_levels(self) -> bool:
+        """Whether the levels were numbers, and not text such as "007"."""
+        levels = (level for level in self.levels if level != MISSING_LEVEL)
+        return all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d*[1-9])?", level) for level in levels)
 
     @cached_property
     def _positions(self) -> dict[str, int]:

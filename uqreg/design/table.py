@@ -132,7 +132,9 @@ def as_labels(values: pd.Series | Array) -> pd.Categorical:
     raw = pd.Categorical(values)
     spelled = [_spell(value) for value in raw.categories]
     codes, levels = pd.factorize(np.array(spelled, dtype=object))
-    return pd.Categorical.from_codes(np.append(codes, -1)[raw.codes], pd.Index(levels, dtype=object))
+    return pd.Categorical.from_codes(
+        np.append(codes, -1)[raw.codes], pd.Index(levels, dtype=object)
+    )
 
 
 def _spell(value: object) -> str:
@@ -161,7 +163,9 @@ def read_table(X: Any) -> Table:
         raise UqregError(f"X has more than one column named {listing(repeated)}.")
     if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes)):
         if len(frame) < 1_000:  # one conversion beats a Series for each column
-            return Table(dict(zip(names, frame.to_numpy().T.copy(), strict=True)), frame.index, named)
+            return Table(
+                dict(zip(names, frame.to_numpy().T.copy(), strict=True)), frame.index, named
+            )
     return Table(dict(zip(names, (c for _, c in frame.items()), strict=True)), frame.index, named)
 
 

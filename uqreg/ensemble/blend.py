@@ -72,7 +72,9 @@ class Blend:
             line, errors = self.ridge.predict(x)
             means, shares = np.vstack([means, line]), np.append(shares, self.linear_share)
         mean = shares @ means
-        deviations = np.hstack([(means - mean).T * np.sqrt(shares), errors * self.linear_share**0.5])
+        deviations = np.hstack(
+            [(means - mean).T * np.sqrt(shares), errors * self.linear_share**0.5]
+        )
         return View(mean, deviations, self._extras(outputs, len(x)), self._mixture(outputs))
 
     def held_out(

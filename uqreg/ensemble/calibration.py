@@ -21,13 +21,19 @@ from uqreg.predictive.normal import Noise, NormalBlock
 _ERROR_SHARES = np.array([0.62, 0.35, 0.03])
 _ERROR_VARIANCES = np.array([0.45, 1.46, 7.0])
 
+# The identity holds for a posterior; on known truth, a stopped network errs this much less.
+_ERROR_PER_LEVERAGE = 0.85
+_OPTIMISM = 10.0  # in rows: choosing checkpoints and shares flatters the held-out errors
+
 _NOISE_SHARES = np.array([0.28, 0.53, 0.17, 0.019, 0.001])
 _NOISE_NODES = np.array([-1.2, 0.2, 1.6, 3.0, 4.8])
 _OUTLIER_SD = 4.0
 
 
 def minimise(
-    objective: Callable[[Array], float], start: Sequence[float], bounds: Sequence[tuple[float, float]]
+    objective: Callable[[Array], float],
+    start: Sequence[float],
+    bounds: Sequence[tuple[float, float]],
 ) -> Array:
     """Minimise a mean loss over a few bounded numbers."""
     options = {"ftol": 1e-6, "maxiter": 40, "eps": 1e-6}
@@ -38,7 +44,7 @@ def epistemic_share(held: Array, fitted: Array, weights: Array) -> float:
     """Estimate how much of the held-out variance more rows would remove, from both residuals."""
     weights = weights / (1 + held**2 / (9 * np.average(held**2, weights=weights) + 1e-300))
     noise = (weights @ (held * fitted)) / (weights @ held**2 + 1e-300)
-    return float(np.clip(1 - noise, 1 / (len(held) + 1), 0.9))
+    return float(np.clip(_ERROR_PER_LEVERAGE * (1 - noise), 1 / (len(held) + 1), 0.9))
 
 
 def noise_shape(tail: float, skew: float) -> tuple[Array, Array, Array]:
@@ -97,7 +103,9 @@ class NormalCalibration:
         basis = np.hstack([basis, stretches])
         scales = np.sqrt(_ERROR_VARIANCES)[:, None] * np.ones(basis.shape[1])
         centers = np.repeat(view.mean[:, None], len(scales), axis=1)
-        return NormalBlock(_ERROR_SHARES, centers, basis, scales, self.noise_law(aleatoric / precision))
+        return NormalBlock(
+            _ERROR_SHARES, centers, basis, scales, self.noise_law(aleatoric / precision)
+        )
 
 
 def new_row_residuals(task: NormalTask, held: HeldOut, rows: Array) -> Array:
@@ -112,22 +120,32 @@ def calibrate_normal(
     task: NormalTask, held: HeldOut, rows: Array, *, free_shape: bool, rounding: float
 ) -> NormalCalibration:
     """Fit the level, the variation and the shape of the errors by penalised likelihood."""
-    y, precision, weights = task.targets["y"][rows], task.targets["precision"][rows], task.weights[rows]
+    y, precision, weights = (
+        task.targets["y"][rows],
+        task.targets["precision"][rows],
+        task.weights[rows],
+    )
     residuals, log_noise = new_row_residuals(task, held, rows), held.extras[:, 0]
     mean_square = np.average(precision * residuals**2, weights=weights) + 1e-24
     span = float(np.average(log_noise, weights=weights)), log_noise.min() - 0.3, log_noise.max() + 1
     # A target that is predicted well within its grid is no rounded measurement.
     floor = 0.45 * rounding if mean_square > (0.25 * rounding) ** 2 else 0.0
 
-    def build(level: float, power: float, trust: float, tail: float, skew: float) -> NormalCalibration:
+    def build(
+        level: float, power: float, trust: float, tail: float, skew: float
+    ) -> NormalCalibration:
         shape = noise_shape(tail, skew) if free_shape else (np.ones(1), np.zeros(1), np.ones(1))
-        draft = NormalCalibration(mean_square * np.exp(level), power, span, 0, trust, 1, shape, floor)
+        draft = NormalCalibration(
+            mean_square * np.exp(level), power, span, 0, trust, 1, shape, floor
+        )
         noise = draft._noise(log_noise)
         scale = np.sqrt(precision / noise)
         share = epistemic_share(scale * (y - held.mean), scale * (y - held.fitted), weights)
         relative = held.spread / noise
         relative = relative / (1 + relative / (30 * np.average(relative, weights=weights) + 1e-300))
-        return replace(draft, share=share, spread_unit=np.average(relative, weights=weights) + 1e-300)
+        return replace(
+            draft, share=share, spread_unit=np.average(relative, weights=weights) + 1e-300
+        )
 
     def objective(values: Array) -> float:
         _, power, trust, tail, skew = values
@@ -138,16 +156,15 @@ def calibrate_normal(
     least_tail = min(np.sqrt(2 / len(rows)), 0.8)  # few rows leave the level itself uncertain
     bounds = [(-9, 3), (0, 1.5), (0.3, 0.95), (least_tail, 1.6), (-2.5, 2.5)]
     level, *rest = minimise(objective, [-0.2, 0.5, 0.7, max(0.4, least_tail), 0.0], bounds)
-    return build(level + 2 / len(rows), *rest)
+    return build(level + _OPTIMISM / (len(rows) + 40), *rest)
 
 
 @final
 @dataclass(frozen=True)
 class MixtureCalibration:
-    """The share given to the mixture head, and how much its components are widened."""
+    """The share given to the mixture head, and how much its members are blurred."""
 
     share: float
-    widen: float
     blur: float  # the members' deviations are drawn again, times this
     floor: float
 
@@ -159,7 +176,7 @@ class MixtureCalibration:
         members = means.shape[1]
         deviations = (means - means.mean(axis=1, keepdims=True)) / np.sqrt(members - 1)
         basis = np.hstack([self.blur * deviations, stretches])
-        noise = Noise(shares, centers - means[..., None], self.widen * sds)
+        noise = Noise(shares, centers - means[..., None], sds)
         scales = np.ones((members, basis.shape[1]))
         return NormalBlock(np.full(members, 1 / members), means, basis, scales, noise)
 
@@ -173,16 +190,24 @@ def calibrate_mixture(
     y, weights, outputs = task.targets["y"][rows], task.weights[rows], held.mixture
     plain = normal.log_density(held, new_row_residuals(task, held, rows), np.ones(len(rows)))
 
+    log_shares, centers, _ = components(outputs, task.floor)
+    spread = (np.exp(log_shares) * centers).sum(axis=2).var(axis=0, ddof=1)
+    spread = (spread + np.median(spread))[:, None] / 2  # two members measure it roughly
+
     def gains(values: Array) -> Array:
-        share, widen = values
-        own = log_sum_exp(np.hstack(mixture_log_terms(outputs, y, task.floor, widen))) - np.log(2)
+        share, blur = values
+        terms = mixture_log_terms(outputs, y, task.floor, extra=blur**2 * spread)
+        own = log_sum_exp(np.hstack(terms)) - np.log(len(outputs))
         return np.logaddexp(np.log(share) + own, np.log1p(-share) + plain) - plain
 
-    best = minimise(lambda v: -np.average(gains(v), weights=weights), [0.5, 1.1], [(0.01, 0.98), (1, 3)])
-    if np.average(gains(best), weights=weights) < 2 * gains(best).std() / np.sqrt(len(rows)) + 0.005:
+    def objective(values: Array) -> float:
+        return 3 * (values[1] - 1) ** 2 / len(rows) - np.average(gains(values), weights=weights)
+
+    best = minimise(objective, [0.5, 0.5], [(0.01, 0.98), (0.01, 2)])
+    if -objective(best) < 2 * gains(best).std() / np.sqrt(len(rows)) + 0.005:
         return None
     # Ten members fill in each other's holes, which the two held-out ones cannot.
-    return MixtureCalibration(float(best[0] ** 0.6), float(best[1] ** 0.5), 0.05, task.floor)
+    return MixtureCalibration(float(best[0] ** 0.6), float(best[1]), task.floor)
 
 
 @final
@@ -231,7 +256,13 @@ def calibrate_family(task: FamilyTask, held: HeldOut, rows: Array) -> FamilyCali
     score, fitted = (task.surprise(outputs, mean, rows) for mean in (held.mean, held.fitted))
     share = epistemic_share(score, fitted, weights)
     # The squared score averages to the information, and variance times information to the odds.
-    information = -(task.surprise(outputs, held.mean + 0.05, rows) - task.surprise(outputs, held.mean - 0.05, rows)) / 0.1
+    information = (
+        -(
+            task.surprise(outputs, held.mean + 0.05, rows)
+            - task.surprise(outputs, held.mean - 0.05, rows)
+        )
+        / 0.1
+    )
     information = weights * np.maximum(information, 0) + 1e-12
     target = share * (weights @ score**2) / information.sum()
     variance = target * weights.sum() / information.sum()

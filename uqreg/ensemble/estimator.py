@@ -10,6 +10,7 @@ from uqreg.design.design import Rows
 from uqreg.design.factors import Category
 from uqreg.design.table import Table
 from uqreg.design.training import Training
+from uqreg.ensemble.recipes import EFFORTS
 from uqreg.errors import UqregError, check_choice
 from uqreg.estimator import TableRegressor
 from uqreg.families import FAMILIES, GAUSSIAN, Family, Support, get_family
@@ -71,15 +72,20 @@ class DeepEnsemble(TableRegressor):
     ) -> None:
         self._store(locals())
 
-    def _family(self, y: Array) -> Family | None:
+    def _family(self) -> Family | None:
         check_choice("family", self.family, ["auto", *FAMILIES])
         name = "asymmetric_laplace" if self.family == "auto" and self.quantile else self.family
         if name == "auto" and self.link is not None:
             raise UqregError("link needs a named family, such as family='gaussian'.")
-        return None if name == "auto" else get_family(name, self.link, self.quantile).adapted_to(y)
+        return None if name == "auto" else get_family(name, self.link, self.quantile)
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._family()
+        check_choice("effort", self.effort, EFFORTS)
 
     def _support(self, y: Array) -> Support:
-        return (self._family(y) or GAUSSIAN).support
+        return (self._family() or GAUSSIAN).adapted_to(y).support
 
     def _settings(self) -> dict[str, Any]:
         names = ("family", "link", "quantile", "effort", "formula", "offset", "exposure", "trials")
@@ -91,14 +97,16 @@ class DeepEnsemble(TableRegressor):
         if not self.warm_start or getattr(self, "warm_settings_", None) != self._settings():
             return rows
         old, new = self.design_, rows.design
-        categories = [{k: f for k, f in d.factors.items() if isinstance(f, Category)} for d in (old, new)]
+        categories = [
+            {k: f for k, f in d.factors.items() if isinstance(f, Category)} for d in (old, new)
+        ]
         same = old.terms == new.terms and categories[0] == categories[1]
         return old.encode(table, old.roles) if same else rows
 
     def _fit(self, training: Training) -> dict[str, Any]:
         from uqreg.ensemble.fitting import Fit, Options, fit_ensemble
 
-        family = self._family(training.y)
+        family = (named := self._family()) and named.adapted_to(training.y)
         training.check_family(family or GAUSSIAN)
 
         previous = None
@@ -106,7 +114,11 @@ class DeepEnsemble(TableRegressor):
             previous = Fit(self.posterior_, self.diagnostics_, self.memory_)
         # The matrices on the host are tiny, and idle BLAS threads would spin against XLA's.
         with progress("Training", 1.0, self.verbose) as advance, threadpool_limits(1, "blas"):
-            options = Options(family, self.effort, np.random.default_rng(self.random_state), advance)
+            options = Options(
+                family, self.effort, np.random.default_rng(self.random_state), advance
+            )
             fit = fit_ensemble(training, options, previous)
         fitted = {"posterior_": fit.posterior, "diagnostics_": fit.diagnostics}
-        return fitted | ({"memory_": fit.memory, "warm_settings_": self._settings()} if self.warm_start else {})
+        return fitted | (
+            {"memory_": fit.memory, "warm_settings_": self._settings()} if self.warm_start else {}
+        )

@@ -1,24 +1,23 @@
 """Fit an ensemble from start to end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from uqreg.arrays import Array, mean_and_sd
-from uqreg.design.design import Rows
+from uqreg.arrays import Array
 from uqreg.design.training import Training
 from uqreg.ensemble import calibration
 from uqreg.ensemble.blend import Blend, HeldOut
-from uqreg.ensemble.folds import Folds, deal_folds, find_repeated, merge_copies
+from uqreg.ensemble.folds import Folds, Memory, deal_folds, find_repeated, merge_copies
 from uqreg.ensemble.gaps import EmptyStretches
 from uqreg.ensemble.heads import FamilyHead, FamilyScales
 from uqreg.ensemble.inputs import learn_inputs, training_columns
 from uqreg.ensemble.posterior import FamilyEnsemble, NormalEnsemble
 from uqreg.ensemble.recipes import plan_budget
-from uqreg.ensemble.ridge import Ridge, fit_ridge, linear
+from uqreg.ensemble.ridge import fit_ridge, linear
 from uqreg.ensemble.stacking import Candidate, stack
 from uqreg.ensemble.task import FamilyTask, NormalTask, Task
 from uqreg.ensemble.tournament import Bout, Entry, Tournament
@@ -29,14 +28,6 @@ from uqreg.families.base import location_and_spread
 _ASSESSED_ROWS = 10_000
 _LEAST_ROWS_FOR_NETWORKS = 10
 _LEAST_ROWS_FOR_MIXTURE = 400
-
-
-@dataclass(frozen=True)
-class Memory:
-    """What a warm start needs: a hash of each row, and the folds that it was in."""
-
-    hashes: Array  # (n,) sorted
-    folds: Array  # (committees, partitions, n)
 
 
 class Fit(NamedTuple):
@@ -61,7 +52,9 @@ def fit_ensemble(training: Training, options: Options, previous: Fit | None = No
     training, rng = _distinct(training), options.rng
     rows, count, family = training.rows, len(training.y), options.family or GAUSSIAN
     if count < (least := 2 if family == GAUSSIAN else 5):
-        raise UqregError(f"An ensemble needs at least {least} distinct rows; got {count} sample(s).")
+        raise UqregError(
+            f"An ensemble needs at least {least} distinct rows; got {count} sample(s)."
+        )
     weights, rate = training.weights / training.weights.mean(), training.typical_response(family)
     old = previous.posterior if previous else None
     if old is None:
@@ -101,7 +94,9 @@ def fit_ensemble(training: Training, options: Options, previous: Fit | None = No
             shares[0] = 1e-6
         shares = (shares / shares.sum())[: len(entries)]
         kept = [entry for entry, share in zip(entries, shares, strict=True) if share]
-        result = Blend(tuple(e.committee for e in kept), shares[shares > 0], ridge, task.outputs - 1)
+        result = Blend(
+            tuple(e.committee for e in kept), shares[shares > 0], ridge, task.outputs - 1
+        )
         folds = [entry.folds[assessed] for entry in kept]
         return result, result.held_out([entry.outputs for entry in kept], folds, line), kept
 
@@ -114,8 +109,10 @@ def fit_ensemble(training: Training, options: Options, previous: Fit | None = No
         recipes = budget.recipes * budget.repeats
         entries = tournament.play([tournament.newcomer(recipe, start) for recipe in recipes], 0.5)
         first, held, kept = blend(entries)
-        may_mix = options.family is None and not rows.known
-        bouts = _second_round(tournament, first, kept, may_mix and _wants_mixture(task, held, assessed))
+        may_mix = options.family is None and not rows.known and budget.more_steps > 0
+        bouts = _second_round(
+            tournament, first, kept, may_mix and _wants_mixture(task, held, assessed)
+        )
         longer = tournament.play(bouts, 0.5)
         replaced = [id(bout.folds) for bout in bouts]
         entries = [entry for entry in entries if id(entry.folds) not in replaced] + longer
@@ -123,7 +120,11 @@ def fit_ensemble(training: Training, options: Options, previous: Fit | None = No
 
     def network_mean(x: Array) -> Array:
         return sum(
-            (s * c.outputs(inputs, x)[..., 0].mean(axis=0) for s, c in zip(final.shares, final.committees, strict=True) if s > 0.05),
+            (
+                s * c.outputs(inputs, x)[..., 0].mean(axis=0)
+                for s, c in zip(final.shares, final.committees, strict=True)
+                if s > 0.05
+            ),
             np.zeros(len(x)),
         )
 
@@ -132,15 +133,22 @@ def fit_ensemble(training: Training, options: Options, previous: Fit | None = No
     posterior: NormalEnsemble | FamilyEnsemble
     if isinstance(task, NormalTask):
         free = options.family is None
-        normal = calibration.calibrate_normal(task, held, assessed, free_shape=free, rounding=rounding)
+        normal = calibration.calibrate_normal(
+            task, held, assessed, free_shape=free, rounding=rounding
+        )
         mixture = calibration.calibrate_mixture(task, held, assessed, normal)
         scales = center, unit, float(exposure.mean())
         posterior = NormalEnsemble(inputs, final, stretches, *scales, normal, mixture)
-        diagnostics |= {"epistemic_share": normal.share, "mixture_share": mixture.share if mixture else 0.0}
+        diagnostics |= {
+            "epistemic_share": normal.share,
+            "mixture_share": mixture.share if mixture else 0.0,
+        }
     else:
         assert isinstance(task, FamilyTask)
         calibrated = calibration.calibrate_family(task, held, assessed)
-        posterior = FamilyEnsemble(inputs, final, stretches, task.family_head, task.scales, calibrated)
+        posterior = FamilyEnsemble(
+            inputs, final, stretches, task.family_head, task.scales, calibrated
+        )
     order = np.argsort(hashes)
     folds = np.array([entry.folds.fold[:, order] for entry in kept])
     return Fit(posterior, diagnostics, Memory(hashes[order], folds))
@@ -173,7 +181,9 @@ def _grid_step(y: Array) -> float:
     return float(np.median(np.repeat(nearest, counts)))
 
 
-def _family_task(training: Training, family: Family, x: Array, weights: Array, old: object) -> FamilyTask:
+def _family_task(
+    training: Training, family: Family, x: Array, weights: Array, old: object
+) -> FamilyTask:
     rate = training.typical_response(family)
     parameters = family.parameters(rate, training.weights)
     ranges = np.array([(p.start, p.lower, p.upper) for p in parameters.values()]).reshape(-1, 3)
@@ -197,19 +207,23 @@ def _wants_mixture(task: Task, held: HeldOut, rows: Array) -> bool:
     return bool(abs(skew) > 0.05 + 2 * error or flatness > 0.43 + error)
 
 
-def _second_round(tournament: Tournament, blend: Blend, kept: list[Entry], mixture: bool) -> list[Bout]:
+def _second_round(
+    tournament: Tournament, blend: Blend, kept: list[Entry], mixture: bool
+) -> list[Bout]:
     """Go on with the committees that carry the blend, while they gain from it."""
     budget, order = tournament.budget, np.argsort(-blend.shares)
     bouts = [
         Bout(kept[at].committee, kept[at].folds, budget.more_steps)
         for at in order[: 2 * budget.repeats]
-        if kept[at].improving and blend.shares[at] >= 0.2 / budget.repeats
+        if kept[at].improving and budget.more_steps and blend.shares[at] >= 0.2 / budget.repeats
     ]
     if mixture:
         free = [kept[at] for at in order if kept[at].committee.base is None]
         start = free[0] if free else tournament.newcomer(budget.recipes[-1], None)
         mixed = Bout(tournament.with_mixture(start.committee), start.folds, budget.more_steps)
-        bouts = [mixed, *(bout for bout in bouts if bout.folds is not start.folds)][: 2 * budget.repeats]
+        bouts = [mixed, *(bout for bout in bouts if bout.folds is not start.folds)][
+            : 2 * budget.repeats
+        ]
     return bouts
 
 
@@ -228,5 +242,7 @@ def _resumed(previous: Fit, hashes: Array, tournament: Tournament) -> list[Bout]
 def _named_shares(blend: Blend) -> dict[str, float]:
     shares = {"linear": round(blend.linear_share, 3)}
     for committee, share in zip(blend.committees, blend.shares, strict=True):
-        shares[committee.recipe.name] = round(shares.get(committee.recipe.name, 0) + float(share), 3)
+        shares[committee.recipe.name] = round(
+            shares.get(committee.recipe.name, 0) + float(share), 3
+        )
     return shares

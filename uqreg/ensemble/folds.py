@@ -74,5 +74,15 @@ class Folds:
 def find_repeated(weights: Array) -> Array:
     """Mark the rows that come in copies, unless that is the rule and says nothing of new rows."""
     repeated = weights >= 2 * np.median(weights)
-    natural = (weights == weights.min()).mean() > 0.75 and weights[repeated].sum() < weights.sum() / 3
+    natural = (weights == weights.min()).mean() > 0.75 and weights[
+        repeated
+    ].sum() < weights.sum() / 3
     return repeated & natural
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a warm start needs: a hash of each row, and the folds that it was in."""
+
+    hashes: Array  # (n,) sorted
+    folds: Array  # (committees, partitions, n)

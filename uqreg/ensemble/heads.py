@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias, final
 
 import numpy as np
 
-from uqreg.arrays import LOG_SQRT_2PI, AnyArray, namespaces
+from uqreg.arrays import LOG_SQRT_2PI, AnyArray, Array, namespaces
 from uqreg.families import Family
 from uqreg.families.links import softplus
 from uqreg.families.observed import log_likelihood
@@ -57,11 +57,15 @@ class NormalHead:
         return loss / 2 + anchored / 2 - special.logsumexp(terms, axis=-1).mean(axis=1)
 
 
-def mixture_log_terms(outputs: AnyArray, y: AnyArray, floor: float, widen: float = 1.0) -> AnyArray:
-    """Compute each component's part of the log density, with NumPy."""
+def mixture_log_terms(outputs: Array, y: Array, floor: float, extra: Array | float = 0.0) -> Array:
+    """Compute each component's part of the log density, with `extra` added to its variance."""
     log_shares, centers, widths = components(outputs, floor)
-    z = (y[..., None] - centers) / (widen * widths)
-    return log_shares - np.log(widen * widths) - z**2 / 2 - LOG_SQRT_2PI
+    variance = widths**2 + extra
+    return (
+        log_shares
+        - ((y[..., None] - centers) ** 2 / variance + np.log(variance)) / 2
+        - LOG_SQRT_2PI
+    )
 
 
 class FamilyScales(NamedTuple):
@@ -80,7 +84,9 @@ class FamilyHead:
     family: Family
     names: tuple[str, ...]
 
-    def arguments(self, outputs: AnyArray, scales: FamilyScales) -> tuple[AnyArray, dict[str, AnyArray]]:
+    def arguments(
+        self, outputs: AnyArray, scales: FamilyScales
+    ) -> tuple[AnyArray, dict[str, AnyArray]]:
         """Read ``eta`` and ``aux``."""
         aux = {
             name: shifted(start, outputs[..., at], lower, upper)

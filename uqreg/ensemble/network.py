@@ -68,7 +68,9 @@ def forward(weights: Weights, x: AnyArray, masks: AnyArray | None = None) -> Any
     # Two parabolas stand in for a sine wave, at a fraction of its cost.
     waves = turns * (0.5 - xp.abs(turns)) * (8 * weights.gate * weights.scale)[:, None]
     hidden = xp.concatenate([x * weights.scale, waves.reshape(*waves.shape[:2], -1)], axis=2)
-    for layer, (matrix, bias) in enumerate(zip(weights.matrices[:-1], weights.biases, strict=False)):
+    for layer, (matrix, bias) in enumerate(
+        zip(weights.matrices[:-1], weights.biases, strict=False)
+    ):
         half = hidden @ (matrix / 2)
         half += bias / 2
         hidden = xp.tanh(half)  # SiLU, in the form that takes the fewest passes

@@ -38,7 +38,9 @@ def initial_state(weights: Weights) -> State:
     def identity(members: int, size: int) -> Array | None:
         return np.tile(np.eye(size, dtype="f"), (members, 1, 1)) if size <= _MAX_ROTATED else None
 
-    axes: Any = tuple(tuple(identity(len(m), size) for size in m.shape[1:]) for m in weights.matrices)
+    axes: Any = tuple(
+        tuple(identity(len(m), size) for size in m.shape[1:]) for m in weights.matrices
+    )
     zeros = jax.tree.map(np.zeros_like, weights)
     state = State(weights, zeros, zeros, jax.tree.map(np.zeros_like, axes), axes, np.float32(0))
     return jax.tree.map(np.array, state)

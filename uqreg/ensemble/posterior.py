@@ -66,7 +66,9 @@ class NormalEnsemble(_Networks):
                 unknowns=[each.times(factor) for each in unknowns],
             )
 
-        plain = in_target_units(self.calibration.block(view, stretches, exposure / self.mean_exposure))
+        plain = in_target_units(
+            self.calibration.block(view, stretches, exposure / self.mean_exposure)
+        )
         if self.mixture is None or view.mixture is None:
             return plain
         mixed = in_target_units(self.mixture.block(view.mixture, stretches))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqreg.errors import check_choice
+EFFORTS = ("low", "default", "high")
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,15 @@ class Budget(NamedTuple):
 
 def plan_budget(effort: str, rows: int, columns: int) -> Budget:
     """Choose the budget from the effort and the table's shape alone."""
-    check_choice("effort", effort, ("low", "default", "high"))
     growth = max(rows / 1_000, 1.0)
     smooth = Recipe("smooth", (0.03, 0.2), on_ridge=True, sparsity=1.5, decay=0.3 / growth**0.5)
     plain = Recipe("plain", (0.1, 0.6))
     fine = Recipe("fine", (0.1, min(3 * growth, 30.0)), ranks=growth > 2, decay=0.05)
     waves = int(np.clip(128 // columns - 1, 0, 4 if rows < 3_000 else 8))
     batch = 128 if rows < 3_000 else 256 if rows < 25_000 else 512
-    first, more = 240 * growth**0.15, 500 * growth**0.35
-    return Budget((smooth, plain, fine), 64, batch, waves, int(first), int(more))
+    if effort == "low":
+        return Budget((smooth, fine), 64, min(batch, 256), waves, int(140 * growth**0.35), 0)
+    first, more = int(240 * growth**0.1), int(520 * growth**0.25)
+    if effort == "default":
+        return Budget((smooth, plain, fine), 64, batch, waves, first, more)
+    return Budget((smooth, plain, fine), 96, batch, waves, 2 * first, 3 * more, repeats=2)

@@ -10,7 +10,7 @@ from uqreg.arrays import Array
 from uqreg.compiled import in_threads, precision
 from uqreg.ensemble import training
 from uqreg.ensemble.committee import Committee
-from uqreg.ensemble.folds import MEMBERS, Folds, deal_folds
+from uqreg.ensemble.folds import MEMBERS, PARTITIONS, Folds, deal_folds
 from uqreg.ensemble.heads import COMPONENTS
 from uqreg.ensemble.inputs import Inputs
 from uqreg.ensemble.network import Weights, initial_weights
@@ -75,7 +75,8 @@ class Tournament:
 
     def play(self, bouts: Sequence[Bout], share_of_work: float) -> list[Entry]:
         """Train committees side by side."""
-        per_block = share_of_work * training.BLOCK / max(sum(bout.steps for bout in bouts), 1)
+        steps = PARTITIONS * sum(bout.steps for bout in bouts)
+        per_block = share_of_work * training.BLOCK / max(steps, 1)
 
         def run(job: tuple[Bout, np.random.Generator], check: Callable[[], None]) -> Entry:
             with precision(double=isinstance(self.task, FamilyTask)):
@@ -86,14 +87,18 @@ class Tournament:
 
     def candidate(self, entry: Entry) -> Candidate:
         """Describe a committee for stacking."""
-        outputs, removed = entry.folds[self.assessed].as_new(entry.outputs[..., : self.task.outputs])
+        outputs, removed = entry.folds[self.assessed].as_new(
+            entry.outputs[..., : self.task.outputs]
+        )
         return Candidate(outputs, removed)
 
     def _train(self, bout: Bout, rng: np.random.Generator, tick: Callable[[], None]) -> Entry:
         task, (committee, folds, steps, speed) = self.task, bout
         x, targets = committee.network_inputs(self.inputs, task.x), dict(task.targets)
         if committee.base is not None:
-            targets["y"] = (targets["y"] - linear(task.x, committee.base.astype("f")).T) / committee.unit
+            targets["y"] = (
+                targets["y"] - linear(task.x, committee.base.astype("f")).T
+            ) / committee.unit
         head, constants = task.head(mixture=committee.weights.biases[-1].shape[2] > task.outputs)
         if not isinstance(task, FamilyTask):
             targets = {name: values.astype("f") for name, values in targets.items()}
@@ -107,8 +112,8 @@ class Tournament:
         def judge(weights: Weights) -> float:
             return task.judge(outputs_on(judged, weights), folds[judged], judged)
 
-        schedule = steps, self.budget.batch, speed
-        weights, _, improving = training.train(
+        schedule = training.Schedule(steps, self.budget.batch, speed)
+        weights, improving = training.train(
             committee.weights, committee.recipe, lesson, schedule, judge, rng, tick
         )
         outputs = outputs_on(self.assessed, weights)

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uqreg.arrays import AnyArray, Array
+from uqreg.arrays import AnyArray, Array, slices
+from uqreg.compiled import in_threads, precision
 from uqreg.ensemble import optimiser
-from uqreg.ensemble.heads import Head, Targets
+from uqreg.ensemble.folds import FOLDS, MEMBERS
+from uqreg.ensemble.heads import FamilyHead, Head, Targets
 from uqreg.ensemble.network import DEPTH, Weights, forward
 from uqreg.ensemble.recipes import Recipe
 
@@ -38,7 +41,9 @@ def _block(head: Head, state: optimiser.State, axes: Any, batches: Any, constant
 
     def loss(weights: Weights, x: AnyArray, targets: Targets, masks: AnyArray) -> AnyArray:
         in_use = sum(jnp.log(0.01 + gates**2).sum() for gates in (weights.scale, weights.gate))
-        return head.loss(forward(weights, x, masks), targets, head_constants).sum() + sparsity * in_use
+        return (
+            head.loss(forward(weights, x, masks), targets, head_constants).sum() + sparsity * in_use
+        )
 
     def step(carry: Any, batch: Any) -> Any:
         rate, *data = batch
@@ -46,7 +51,9 @@ def _block(head: Head, state: optimiser.State, axes: Any, batches: Any, constant
         return optimiser.update(carry[0], gradient, rate, decay), None
 
     def steps(state: optimiser.State, batches: Any) -> Any:
-        return optimiser.observe(*jax.lax.scan(step, (state, state.mean.matrices), batches)[0]), None
+        return optimiser.observe(
+            *jax.lax.scan(step, (state, state.mean.matrices), batches)[0]
+        ), None
 
     grouped = jax.tree.map(lambda a: a.reshape(-1, _OBSERVE_EVERY, *a.shape[1:]), batches)
     state, _ = jax.lax.scan(steps, optimiser.change_axes(state, axes), grouped)
@@ -65,46 +72,81 @@ def evaluate(weights: Weights, x: Array) -> Array:
     return np.concatenate(runs, axis=1)[:, : len(x)]
 
 
+class Schedule(NamedTuple):
+    """The length of training, the rows in a step, and the learning rate relative to the usual."""
+
+    steps: int
+    batch: int
+    speed: float
+
+
 def train(
     weights: Weights,
     recipe: Recipe,
     lesson: Lesson,
-    schedule: tuple[int, int, float],
+    schedule: Schedule,
     judge: Callable[[Weights], float],
     rng: np.random.Generator,
     tick: Callable[[], None],
-) -> tuple[Weights, float, bool]:
-    """Train for a `schedule` of steps, batch size and relative learning rate.
-
-    Returns the weights that `judge` scores lowest, their score, and whether they were the last.
-    """
-    steps, batch, speed = schedule
-    blocks = max(round(steps / BLOCK), 1)
+) -> tuple[Weights, bool]:
+    """Return the weights that `judge` scores lowest, and whether they came late in training."""
+    blocks = max(round(schedule.steps / BLOCK), 1)
     position = np.arange(blocks * BLOCK)
-    rates = speed * _RATE * np.minimum(1 - position / len(position), (position + 1) / BLOCK)
-    checkpoints = set(np.linspace(0, blocks, _CHECKPOINTS + 1).round().astype(int))
-    constants = lesson.constants, np.float32(recipe.sparsity / len(lesson.x)), np.float32(recipe.decay)
+    rates = np.minimum(1 - position / len(position), (position + 1) / BLOCK)
+    rates = np.float32(schedule.speed * _RATE * rates).reshape(blocks, BLOCK)
+    stages = np.array_split(rates, min(_CHECKPOINTS, blocks))
 
-    best, best_score, best_block, worse, previous = weights, judge(weights), 0, 0, np.inf
-    state = optimiser.initial_state(weights)
-    axes = jax.tree.map(np.array, state.axes)
-    batches = _batches(lesson, batch, weights.matrices[-1].shape[1], recipe.dropout, rng)
-    for block, rate in enumerate(rates.astype("f").reshape(blocks, BLOCK), 1):
-        tick()
-        state, moved = _block(lesson.head, state, axes, (rate, *next(batches)), constants)
-        if block <= 4 or block % (2 if block < 20 else 4) == 0:  # the axes soon settle
-            axes = jax.device_put(optimiser.orthonormalise(moved))
-        if block in checkpoints:
-            current = jax.tree.map(np.array, state.weights)
-            score = judge(current)
-            if score < best_score:
-                best, best_score, best_block = current, score, block
-            # A falling rate can still mend a plateau, but not a steady rise.
-            worse = worse + 1 if score > max(previous, best_score) else 0
-            previous = score
-            if worse == _PATIENCE:
-                break
-    return best, best_score, best_block > 0.8 * blocks
+    # Products this small do not gain from a second core, so each partition gets a thread.
+    teams = []
+    for members in slices(MEMBERS, FOLDS):
+        own = lesson._replace(
+            targets={k: v[members] if v.ndim > 1 else v for k, v in lesson.targets.items()},
+            weights=lesson.weights[members],
+        )
+        start = jax.tree.map(itemgetter(members), weights)
+        teams.append(_Team(start, recipe, own, schedule.batch, rng.spawn(1)[0]))
+
+    best, best_score, best_stage, worse, previous = weights, judge(weights), 0, 0, np.inf
+    for stage, stage_rates in enumerate(stages, 1):
+        parts = in_threads(partial(_Team.advance, rates=stage_rates, tick=tick), teams)
+        current = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+        score = judge(current)
+        if score < best_score:
+            best, best_score, best_stage = current, score, stage
+        # A falling rate can still mend a plateau, but not a steady rise.
+        worse, previous = worse + 1 if score > max(previous, best_score) else 0, score
+        if worse == _PATIENCE:
+            break
+    return best, best_stage > 0.8 * len(stages)
+
+
+class _Team:
+    """The members that train in one thread."""
+
+    def __init__(
+        self, weights: Weights, recipe: Recipe, lesson: Lesson, batch: int, rng: np.random.Generator
+    ) -> None:
+        self._head, self._blocks = lesson.head, 0
+        self._state = jax.device_put(optimiser.initial_state(weights))
+        self._axes = jax.tree.map(np.array, self._state.axes)
+        self._batches = _batches(lesson, batch, weights.matrices[-1].shape[1], recipe.dropout, rng)
+        sparsity = np.float32(recipe.sparsity / len(lesson.x))
+        self._constants = lesson.constants, sparsity, np.float32(recipe.decay)
+
+    def advance(self, check: Callable[[], None], rates: Array, tick: Callable[[], None]) -> Weights:
+        """Take one block of steps for each row of `rates`."""
+        with precision(double=isinstance(self._head, FamilyHead)):
+            for rate in rates:
+                check()
+                tick()
+                batches = rate, *next(self._batches)
+                self._state, moved = _block(
+                    self._head, self._state, self._axes, batches, self._constants
+                )
+                self._blocks += 1
+                if self._blocks <= 4 or self._blocks % (2 if self._blocks < 20 else 4) == 0:
+                    self._axes = optimiser.orthonormalise(moved)  # they soon settle
+            return jax.tree.map(np.array, self._state.weights)
 
 
 def _batches(
@@ -120,9 +162,14 @@ def _batches(
             levels = (np.arange(length) + rng.random()) / length
             queue = np.stack([np.searchsorted(each, levels * each[-1]) for each in edges])
             queue = _shuffled_by_epoch(queue, edges.shape[1], rng)
-        rows, queue = queue[:, :needed].reshape(members, BLOCK, batch).swapaxes(0, 1), queue[:, needed:]
+        rows, queue = (
+            queue[:, :needed].reshape(members, BLOCK, batch).swapaxes(0, 1),
+            queue[:, needed:],
+        )
         member = np.arange(members)[:, None]
-        targets = {k: v[rows] if v.ndim == 1 else v[member, rows] for k, v in lesson.targets.items()}
+        targets = {
+            k: v[rows] if v.ndim == 1 else v[member, rows] for k, v in lesson.targets.items()
+        }
         masks = None
         if dropout:
             kept = rng.random((BLOCK, DEPTH, 1, batch, width), "f") >= dropout

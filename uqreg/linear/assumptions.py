@@ -85,7 +85,11 @@ def check_assumptions(
             _shape_advice(y, skew, excess),
         ),
         "independence": (
-            *("Durbin-Watson", watson, 2 * scipy.stats.norm.sf(abs(watson / 2 - 1) * len(y) ** 0.5)),
+            *(
+                "Durbin-Watson",
+                watson,
+                2 * scipy.stats.norm.sf(abs(watson / 2 - 1) * len(y) ** 0.5),
+            ),
             "neighbouring rows have unrelated residuals.",
             "neighbouring rows have related residuals.",
             "For groups, try BayesianLinear(formula='y ~ x + (1 | g)'); for a time series, "

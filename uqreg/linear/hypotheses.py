@@ -36,7 +36,9 @@ def parse_hypotheses(text: str | Sequence[str], names: Sequence[str]) -> tuple[A
     joined = text if isinstance(text, str) else ", ".join(text)
     masked = re.sub(rf"(?<![\w.])`?({pattern})`?(?![\w.])", lambda match: keys[match[1]], joined)
     # At zero, at each unit vector, and at one more point that shows up anything not linear.
-    probes = np.column_stack([np.zeros(len(names)), np.eye(len(names)), np.arange(len(names)) - 2.5])
+    probes = np.column_stack(
+        [np.zeros(len(names)), np.eye(len(names)), np.arange(len(names)) - 2.5]
+    )
     values, rows = dict(zip(keys.values(), probes, strict=True)), []
     for equation in masked.split(","):
         sides = [expression.parse(side) for side in re.split("==?", equation)]
@@ -48,6 +50,8 @@ def parse_hypotheses(text: str | Sequence[str], names: Sequence[str]) -> tuple[A
         rows += [result - results[-1] for result in results[:-1]] or results
     table = np.array(rows)
     matrix, constant = table[:, 1:-1] - table[:, :1], table[:, 0]
-    if not matrix.any(axis=1).all() or not np.allclose(matrix @ probes[:, -1] + constant, table[:, -1]):
+    if not matrix.any(axis=1).all() or not np.allclose(
+        matrix @ probes[:, -1] + constant, table[:, -1]
+    ):
         raise UqregError(f"The hypothesis {joined!r} must be linear in the coefficients.")
     return matrix, -constant

@@ -78,6 +78,12 @@ class OLS(TableRegressor):
     ) -> None:
         self._store(locals())
 
+    def _check_options(self) -> None:
+        super()._check_options()
+        self._covariance_type()
+        if self.stepwise is not None:
+            check_choice("stepwise", self.stepwise, ("aic", "bic"))
+
     def _covariance_type(self) -> str:
         check_choice("cov_type", self.cov_type, COV_TYPES)
         cov_type = "cluster" if self.cluster and self.cov_type == "classical" else self.cov_type
@@ -94,7 +100,6 @@ class OLS(TableRegressor):
         full = solve(training.rows.matrix(), rate, weights, count, intercept=terms.has_intercept)
         if self.stepwise is None:
             return full, full, np.ones(len(full.coef), dtype=bool)
-        check_choice("stepwise", self.stepwise, ("aic", "bic"))
         matrix, level = full.centred(training.rows), full.coef[0] * terms.has_intercept
         kept = select_columns(terms, matrix, rate - level, weights, count, self.stepwise)
         chosen = solve(matrix * kept, rate, weights, count, intercept=terms.has_intercept)
@@ -291,7 +296,9 @@ class OLS(TableRegressor):
         """
         training, fit = self._training(X, y, sample_weight), self.posterior_
         matrix = fit.centred(training.rows)[:, int(self.design_.terms.has_intercept) :]
-        return check_assumptions(matrix, training.y, training.weights, self.influence(X, y), fit.rank)
+        return check_assumptions(
+            matrix, training.y, training.weights, self.influence(X, y), fit.rank
+        )
 
     def bootstrap(
         self,
@@ -351,7 +358,9 @@ class OLS(TableRegressor):
         if self.cov_type == "HAC":
             length = 1 + (default_lags(count) if self.lags is None else self.lags)
             starts = rng.integers(count, size=(-(-count // length), 1))
-            return np.bincount((starts + np.arange(length)).ravel()[:count] % count, None, count) * 1.0
+            return (
+                np.bincount((starts + np.arange(length)).ravel()[:count] % count, None, count) * 1.0
+            )
         return rng.multinomial(round(weights.sum()), weights / weights.sum()).astype(float)
 
 

@@ -69,7 +69,9 @@ class DrawsBlock(Block):
     def moments(self) -> Moments:
         deviation = self._means - self.mean[:, None]
         noise = np.broadcast_to(self.family.var(*self.parameters).mean(axis=1), self.mean.shape)
-        return Moments.from_parts(self.mean, np.vecdot(deviation, deviation) / deviation.shape[1], noise)
+        return Moments.from_parts(
+            self.mean, np.vecdot(deviation, deviation) / deviation.shape[1], noise
+        )
 
     @cached_property
     @np.errstate(over="ignore", invalid="ignore")

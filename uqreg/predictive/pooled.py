@@ -22,7 +22,9 @@ class PooledBlock(Block):
         means, _, epistemic, aleatoric = np.stack([block.moments for block in self.blocks], axis=1)
         mean = self.weights @ means
         disagreement = (means - mean) ** 2
-        return Moments.from_parts(mean, self.weights @ (epistemic + disagreement), self.weights @ aleatoric)
+        return Moments.from_parts(
+            mean, self.weights @ (epistemic + disagreement), self.weights @ aleatoric
+        )
 
     @property
     def law(self) -> Law:

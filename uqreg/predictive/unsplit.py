@@ -11,7 +11,7 @@ from uqreg.arrays import Array
 from uqreg.errors import UqregError
 from uqreg.predictive.block import Block, Moments, Sampler
 from uqreg.predictive.law import Empirical, Law
-from uqreg.predictive.normal import NormalBlock, Noise
+from uqreg.predictive.normal import Noise, NormalBlock
 from uqreg.predictive.predictive import Predictive
 
 
@@ -59,5 +59,7 @@ def normal_predictive(mean: Any, std: Any, index: Any, shape: Noise | None = Non
     if not (np.isfinite(mean).all() and (std >= 0).all()):
         raise UqregError("The model predicted a mean or a standard deviation that is not valid.")
     index = index if isinstance(index, pd.Index) else pd.RangeIndex(len(mean))
-    blocks = _ScaledNoise(mean, np.broadcast_to(std, mean.shape), shape or Noise.normal(np.ones((1, 1))))
+    blocks = _ScaledNoise(
+        mean, np.broadcast_to(std, mean.shape), shape or Noise.normal(np.ones((1, 1)))
+    )
     return Predictive(blocks, index, 4_096)

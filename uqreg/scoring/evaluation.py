@@ -62,6 +62,14 @@ def _observe(model: Any, X: Any, y: Any, sample_weight: Any) -> Observations:
     return Observations.read(read_table(X), y, sample_weight, Response(), {})
 
 
+def scored_rows(model: Any, X: Any, y: Any) -> pd.DataFrame:
+    """Score one model on each row."""
+    predicted = forecast(model, X)
+    return metrics.score_rows(
+        *predicted, _observe(model, X, y, None), Rule.common_to([predicted.support])
+    )
+
+
 def _by_target(model: Any, X: Any, y: Any) -> dict[str, tuple[Any, Any, Any]]:
     """Split a model of several targets, and `y`, by target; empty for a model of one."""
     inner, rows = unwrap(model, X)

@@ -1,5 +1,7 @@
 """Scores for each row, and their summaries."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -118,3 +120,13 @@ def gains(rows: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, float]:
         "log_lik_gain_se": float(np.sqrt(variance / (weights.sum() - 1))),
         "rmse_ratio": 1.0 if own == other else float(np.sqrt(own / other)),
     }
+
+
+def tabulate(scored: Mapping[str, pd.DataFrame], baseline: str, rule: Rule) -> pd.DataFrame:
+    """Summarise several models' scored rows. The baseline leads, marked if it is not among them."""
+    table: dict[str, dict[str, object]] = {baseline: {"scored_as": "unavailable"}}
+    for name, rows in scored.items():
+        against = gains(rows, scored[baseline]) if baseline in scored else {}
+        table[name] = {**summarise(rows), **against, "scored_as": rule.name}
+    frame = pd.DataFrame(table.values(), pd.Index(list(table), name="model"))
+    return frame.reindex(columns=[*SCORES, *GAINS, *SPLIT, "scored_as"])

@@ -1,0 +1,120 @@
+"""A benchmark as a list of jobs: one model on one split of one data set."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from uqreg.benchmark.config import Config, ModelConfig, load_config
+from uqreg.benchmark.datasets import Dataset, load_dataset
+from uqreg.benchmark.models import build_model, library_versions, source_digest
+from uqreg.benchmark.splits import Split
+from uqreg.combine.contest import BASELINE, Contest, Data, Unavailable, named_responses
+from uqreg.compiled import device_name
+from uqreg.errors import UqregError, listing
+from uqreg.scoring.metrics import summarise
+
+MAX_JOBS = 1_000_000
+
+
+class Outcome(NamedTuple):
+    """How a job ended and, if it succeeded, its scores and its scored rows."""
+
+    status: str  # ok, unavailable, failed, crashed or timeout
+    message: str = ""
+    scores: dict[str, Any] | None = None
+    rows: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs, apart from the data set's rows."""
+
+    dataset: str
+    model: str
+    split: int
+    key: str  # a hash of everything that the result depends on
+    seed: int
+    spec: ModelConfig | None = field(repr=False)  # None for the baseline
+    contest: Contest = field(repr=False)
+    rows: Split = field(repr=False)
+    source: str = field(repr=False)
+
+    def run(self, data: Data) -> Outcome:
+        """Fit and score."""
+        if source_digest() != self.source:
+            return Outcome("failed", "This worker runs another version of uqreg's source.")
+        train, test = map(data.take, self.rows)
+        try:
+            model = (
+                self.contest.baseline if self.spec is None else build_model(self.spec, self.seed)
+            )
+            rows, seconds = self.contest.play(self.model, model, train, test)
+        except Unavailable as error:
+            return Outcome("unavailable", str(error))
+        except Exception as error:  # whatever a model raises is that job's result
+            cause = "" if isinstance(error, UqregError) else f"{type(error).__name__}: "
+            return Outcome("failed", cause + " ".join(str(error).split())[:500])
+        scores = {**summarise(rows), "fit_seconds": seconds, "scored_as": self.contest.rule.name}
+        scores["device"] = device_name()
+        return Outcome("ok", "", scores, rows.reset_index(drop=True).assign(row=self.rows[1]))
+
+
+class Benchmark(NamedTuple):
+    """A validated config, its data and its jobs."""
+
+    config: Config
+    datasets: list[Dataset]
+    data: dict[str, Data]
+    jobs: list[Job]
+    versions: dict[str, str]
+
+
+@contextmanager
+def _within(path: Path, key: str) -> Iterator[None]:
+    try:
+        yield
+    except UqregError as error:
+        raise UqregError(f"{path}: {key}: {error}") from None
+
+
+def plan_benchmark(path: Path) -> Benchmark:
+    """Read a config and its data, and list the jobs. Every mistake is found here, before any fit."""
+    config, models, versions = load_config(path), {}, {BASELINE: library_versions()}
+    for name, spec in config.models.items():
+        with _within(path, f"models.{name}"):
+            models[name], versions[name] = build_model(spec, config.seed), library_versions(spec)
+
+    datasets, data, jobs = [], {}, list[Job]()
+    specs: dict[str, ModelConfig | None] = {BASELINE: None, **config.models}
+    for position, entry in enumerate(config.datasets):
+        with _within(path, f"datasets[{position}] ({entry.name})"):
+            dataset = load_dataset(entry, config, path.parent)
+            X, y = dataset.frame.drop(columns=dataset.target), dataset.frame[dataset.target]
+            contest = Contest.between(models, X, y)
+            if other := set(named_responses(models)) - {dataset.target}:
+                raise UqregError(f"A formula predicts {listing(other)}, not {dataset.target!r}.")
+            data[dataset.name] = contest.read(X, y)
+            if len(jobs) + len(dataset.splits) * len(specs) > MAX_JOBS:
+                raise UqregError(f"A benchmark can have at most {MAX_JOBS:,} jobs.")
+        datasets.append(dataset)
+        terms = repr((contest.rule, sorted(contest.roles.items()), contest.withheld))
+        for split, rows in enumerate(dataset.splits):
+            rows_digest = hashlib.sha256(b"|".join(np.int64(part).tobytes() for part in rows))
+            for name, own in specs.items():
+                settings = contest.baseline.get_params() if own is None else own.model_dump()
+                seed = config.seed + split
+                parts = [dataset.digest, rows_digest.hexdigest(), settings, seed, terms]
+                parts += [name == BASELINE, versions[name], source_digest()]
+                key = hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
+                jobs.append(
+                    Job(dataset.name, name, split, key, seed, own, contest, rows, source_digest())
+                )
+    merged = {library: version for each in versions.values() for library, version in each.items()}
+    return Benchmark(config, datasets, data, jobs, merged)

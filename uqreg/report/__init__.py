@@ -1,0 +1,1 @@
+"""Tables and pages about benchmarks and fitted models. Nothing here fits."""

@@ -1,0 +1,194 @@
+"""Model files: a ZIP archive of one JSON document and its arrays. docs/model-files.md has the format.
+
+Loading builds only the classes listed here, from their fields, so a file can never run code.
+"""
+
+import dataclasses
+import json
+import math
+import os
+import zipfile
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+import uqreg
+from uqreg.errors import UqregError
+from uqreg.families import FAMILIES
+from uqreg.storage.atomic import replacing
+
+FORMAT = "uqreg-model"
+VERSION = 1
+MAX_BYTES = 4 * 2**30
+MAX_DOCUMENT_BYTES = 256 * 2**20
+
+_DOCUMENT = "model.json"
+_DTYPES = ("|b1", "|i1", "<i2", "<i4", "<i8", "<u4", "<f4", "<f8")
+_CLASSES = {
+    "bayes.exact": ["ExactPosterior"],
+    "bayes.glm": ["BayesianGLM", "BayesianLinear"],
+    "bayes.nonlinear": ["BayesianNonlinear"],
+    "bayes.curve": ["Curve", "CurvePosterior"],
+    "bayes.plan": ["Plan", "PredictorPlan"],
+    "bayes.posterior": ["DrawnPosterior", "GroupDraws", "PredictorDraws"],
+    "bayes.priors": ["Prior"],
+    "combine.conformal": ["Conformal", "Scores"],
+    "combine.stack": ["Stack"],
+    "design.design": ["Design", "Group"],
+    "design.factors": ["Category", "Number"],
+    "design.formula": ["Variable"],
+    "design.response": ["Response"],
+    "design.smooth": ["Smooth"],
+    "design.terms": ["Gaps", "Product", "Terms"],
+    "ensemble.blend": ["Blend"],
+    "ensemble.calibration": ["FamilyCalibration", "MixtureCalibration", "NormalCalibration"],
+    "ensemble.committee": ["Committee"],
+    "ensemble.dropout": ["DropoutPosterior", "MCDropout"],
+    "ensemble.estimator": ["DeepEnsemble"],
+    "ensemble.folds": ["Memory"],
+    "ensemble.gaps": ["EmptyStretches"],
+    "ensemble.heads": ["FamilyHead", "FamilyScales"],
+    "ensemble.imputation": ["ImputedEnsemble"],
+    "ensemble.inputs": ["Inputs", "LevelCodes"],
+    "ensemble.network": ["Weights"],
+    "ensemble.posterior": ["FamilyEnsemble", "NormalEnsemble"],
+    "ensemble.recipes": ["Recipe"],
+    "ensemble.ridge": ["Ridge"],
+    "families.base": ["Parameter", "Scale"],
+    "linear.least_squares": ["LeastSquares"],
+    "linear.ols": ["OLS"],
+    "storage.cells": ["ColumnFormat"],
+}
+_MODULES = {name: f"uqreg.{module}" for module, names in _CLASSES.items() for name in names}
+_MODULES |= {family.__name__: family.__module__ for family in FAMILIES.values()}
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model."""
+    arrays: list[np.ndarray] = []
+    document = {"format": FORMAT, "version": VERSION, "written_by": uqreg.__version__}
+    text = json.dumps({**document, "model": _encode(model, arrays)}, allow_nan=False).encode()
+    if len(text) > MAX_DOCUMENT_BYTES or len(text) + sum(a.nbytes for a in arrays) > MAX_BYTES:
+        raise UqregError(f"The model is larger than a model file's limit of {MAX_BYTES >> 30} GiB.")
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
+        for position, array in enumerate(arrays):
+            archive.writestr(zipfile.ZipInfo(f"arrays/{position}"), array.tobytes())
+
+
+def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    def fields(names: Any) -> dict[str, Any]:
+        return {name: _encode(getattr(value, name), arrays) for name in names}
+
+    kind = type(value)
+    if _MODULES.get(kind.__name__) == kind.__module__:
+        if hasattr(value, "get_params"):
+            fitted = [name for name in vars(value) if name.endswith("_")]
+            options = fields(value.get_params(deep=False))
+            return {"estimator": kind.__name__, "options": options, "fitted": fields(fitted)}
+        names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+        return {"class": kind.__name__, "fields": fields(names)}
+    if isinstance(value, np.generic):
+        return _encode(value.item(), arrays)
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return {"names": value.tolist()}
+    if isinstance(value, np.ndarray):
+        arrays.append(value.astype(value.dtype.newbyteorder("<"), copy=False))
+        return {"array": len(arrays) - 1, "dtype": arrays[-1].dtype.str, "shape": value.shape}
+    if isinstance(value, list):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": _encode(list(value), arrays)}
+    if isinstance(value, Mapping):
+        return {"dict": [[_encode(k, arrays), _encode(v, arrays)] for k, v in value.items()]}
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None  # its state has moved on, so it would not repeat the fit anyway
+    what = "a Python function" if callable(value) else f"a {kind.__name__}"
+    raise UqregError(
+        f"This model holds {what}, which cannot be saved: a model file holds data and never "
+        f"code. Use pickle if you trust the file, or a model built from uqreg's own parts."
+    )
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that ``save`` wrote. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    fitted estimator
+    """
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _read(archive, path)
+        except UqregError:
+            raise
+        except Exception as error:  # a damaged file can fail in any way at all
+            file.seek(0)
+            if _DOCUMENT.encode() not in file.read(64):
+                raise UqregError(f"{path} is not a uqreg model file.") from error
+            raise UqregError(f"The model file {path} is truncated or damaged.") from error
+
+
+def _read(archive: zipfile.ZipFile, path: object) -> Any:
+    entries = archive.infolist()
+    too_large = sum(entry.file_size for entry in entries) > MAX_BYTES
+    if too_large or archive.getinfo(_DOCUMENT).file_size > MAX_DOCUMENT_BYTES:
+        raise UqregError(
+            f"{path} unpacks to more than a model file's limit of {MAX_BYTES >> 30} GiB."
+        )
+    if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
+        raise UqregError(f"{path} is not a uqreg model file: those are not compressed inside.")
+    document = json.loads(archive.read(_DOCUMENT))
+    if document.get("format") != FORMAT:
+        raise UqregError(f"{path} is not a uqreg model file.")
+    if document["version"] > VERSION:
+        raise UqregError(
+            f"{path} has format version {document['version']}, and this uqreg reads up to "
+            f"{VERSION}. Upgrade uqreg to open it."
+        )
+    model = _decode(document["model"], archive, set())
+    if not hasattr(model, "predict_dist") or not hasattr(model, "response_"):
+        raise TypeError("no fitted estimator")
+    return model
+
+
+def _decode(value: Any, archive: zipfile.ZipFile, used: set[int]) -> Any:
+    def each(items: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: _decode(item, archive, used) for name, item in items.items()}
+
+    match value:
+        case list():
+            return [_decode(item, archive, used) for item in value]
+        case {"tuple": list(items)}:
+            return tuple(_decode(items, archive, used))
+        case {"dict": list(pairs)}:
+            return dict(_decode(pairs, archive, used))
+        case {"float": "inf" | "-inf" | "nan" as text}:
+            return float(text)
+        case {"names": list(names)}:
+            return np.array(names, dtype=object)
+        case {"array": int(at), "dtype": dtype, "shape": shape} if (
+            dtype in _DTYPES and at not in used
+        ):
+            used.add(at)  # or a small file could fill memory with copies of one array
+            return np.frombuffer(archive.read(f"arrays/{at}"), dtype).reshape(shape).copy()
+        case {"class": str(name), "fields": dict(fields)}:
+            return getattr(import_module(_MODULES[name]), name)(**each(fields))
+        case {"estimator": str(name), "options": dict(options), "fitted": dict(fitted)}:
+            model = getattr(import_module(_MODULES[name]), name)(**each(options))
+            vars(model).update({k: v for k, v in each(fitted).items() if k.endswith("_")})
+            return model
+        case dict():
+            raise TypeError("unknown entry")
+    return value
