@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from uqreg.arrays import Array
 from uqreg.design.design import Design, Rows, learn_design
 from uqreg.design.formula import Formula, parse_formula, split_formula
-from uqreg.design.known import NEEDED_TO_PREDICT, ROLES
+from uqreg.design.known import ROLES, input_error_sources, needed_to_predict
 from uqreg.design.response import Response, read_targets, read_weights
 from uqreg.design.table import Table, read_table
 from uqreg.design.training import Training
@@ -211,19 +211,22 @@ class TableRegressor(Regressor):
         """Fit one target; return the fitted attributes, ``posterior_`` among them."""
 
     def _roles(self) -> dict[str, str]:
+        return {role: name for role, name in self._sources().items() if isinstance(name, str)}
+
+    def _sources(self) -> dict[str, str | float]:
+        """Map each role in use to its column, or to the one number that stands for it."""
         roles = {role: getattr(self, role, None) for role in ROLES}
         for role, name in roles.items():
             if name is not None and not isinstance(name, str):
                 raise UqregError(f"{role} must be the name of a column of X, not its values.")
-        return {role: name for role, name in roles.items() if name is not None}
+        named = {role: name for role, name in roles.items() if name is not None}
+        return {**named, **input_error_sources(getattr(self, "x_err", None))}
 
     def _named_response(self) -> Response | None:
         return None if self.formula is None else split_formula(self.formula)[0]
 
     def _features(self, columns: list[str]) -> dict[str, bool]:
         plain = super()._features(columns)
-        if self.formula is None:
-            return plain
         return {k: v for k, v in self._formula(list(plain)).columns.items() if k in plain}
 
     def _designs(self) -> list[Design]:
@@ -238,7 +241,7 @@ class TableRegressor(Regressor):
         return parse_formula(self.formula, columns)
 
     def _learn_design(self, table: Table, weights: Array, features: list[str]) -> Rows:
-        return learn_design(self._formula(features), table, weights, self._roles())
+        return learn_design(self._formula(features), table, weights, self._sources())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model.
@@ -303,7 +306,7 @@ class TableRegressor(Regressor):
         return Predictive(evaluate, table.index, posterior.run)
 
     def _rows(self, table: Table) -> Rows:
-        roles = {k: v for k, v in self.design_.roles.items() if k in NEEDED_TO_PREDICT}
+        roles = {k: v for k, v in self.design_.roles.items() if needed_to_predict(k)}
         return self.design_.encode(table, roles)
 
     def _training(self, X: Any, y: Any, sample_weight: Any = None) -> Training:

@@ -9,6 +9,7 @@ import pandas as pd
 from uqreg.arrays import Array
 from uqreg.bayes import workflow
 from uqreg.bayes.plan import Choices
+from uqreg.bayes.priors import Prior
 from uqreg.errors import UqregError, check_choice, check_fraction
 from uqreg.estimator import TableRegressor
 
@@ -20,6 +21,7 @@ class BayesianRegressor(TableRegressor):
     inference: str
     draws: int
     posterior_: Any
+    priors_: dict[str, str]
     diagnostics_: dict[str, Any]
     sample_stats_: dict[str, Array]
 
@@ -68,8 +70,10 @@ class BayesianRegressor(TableRegressor):
         -------
         str
         """
-        priors = self._single_target().posterior_.plan.all_priors()
-        return "\n".join(workflow.in_words(name, prior) for name, prior in priors.items())
+        priors = self._single_target().priors_
+        return "\n".join(
+            workflow.in_words(name, Prior.parse(text)) for name, text in priors.items()
+        )
 
     def loo(self, X: Any, y: Any = None, sample_weight: Any = None) -> pd.Series:
         """Estimate leave-one-out performance without refitting (PSIS-LOO).

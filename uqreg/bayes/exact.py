@@ -167,7 +167,7 @@ def _integrate_sigma(
     plan: Plan, log_likelihood: Callable[[Array], Array], draws: int
 ) -> tuple[Array, Array, Array]:
     """Return nodes and weights for sigma's posterior, and evenly spread quantiles of it."""
-    site, start = parameter_site(dict(plan.parameters), dict(plan.priors))
+    site, start = parameter_site(plan.parameters, plan.priors)
     if site.bounds is None:
         assert site.fixed is not None
         return site.fixed[1], np.ones(1), np.repeat(site.fixed[1], draws)

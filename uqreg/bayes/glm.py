@@ -47,7 +47,7 @@ class _LinearPredictorModel(BayesianRegressor):
         noise = None if self.noise_formula is None else parse_formula(self.noise_formula, features)
         if noise and (noise.groups or set(noise.columns) & (set(table.columns) - set(features))):
             raise UqregError("noise_formula takes features only: no response, no group terms.")
-        return learn_design(self._formula(features), table, weights, self._roles(), noise)
+        return learn_design(self._formula(features), table, weights, self._sources(), noise)
 
     def _fit(self, training: Training) -> dict[str, Any]:
         family = self._family().adapted_to(training.y)
@@ -189,6 +189,8 @@ class BayesianLinear(_LinearPredictorModel):
         Such as ``"~ x"``: terms that move the logarithm of ``sigma``.
     offset, exposure, y_err, censoring, y_upper : str, optional
         Names of columns of ``X``, which are then not features.
+    x_err : dict, optional
+        From a feature to the standard deviation of its errors: a number, or a column's name.
     inference : {"auto", "laplace", "nuts"}, default="auto"
         "auto" takes the fastest route whose diagnostics pass.
     draws : int, default=4000
@@ -219,6 +221,7 @@ class BayesianLinear(_LinearPredictorModel):
         y_err: str | None = None,
         censoring: str | None = None,
         y_upper: str | None = None,
+        x_err: Mapping[str, float | str] | None = None,
         inference: str = "auto",
         draws: int = 4_000,
         random_state: Any = None,
@@ -249,6 +252,8 @@ class BayesianGLM(_LinearPredictorModel):
         Such as ``"~ x"``: terms that move the family's first parameter, such as ``sigma``.
     offset, exposure, trials, y_err, censoring, y_upper : str, optional
         Names of columns of ``X``, which are then not features.
+    x_err : dict, optional
+        From a feature to the standard deviation of its errors: a number, or a column's name.
     inference : {"auto", "laplace", "nuts"}, default="auto"
         "auto" takes the fastest route whose diagnostics pass.
     draws : int, default=4000
@@ -287,6 +292,7 @@ class BayesianGLM(_LinearPredictorModel):
         y_err: str | None = None,
         censoring: str | None = None,
         y_upper: str | None = None,
+        x_err: Mapping[str, float | str] | None = None,
         inference: str = "auto",
         draws: int = 4_000,
         random_state: Any = None,

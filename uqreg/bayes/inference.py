@@ -12,6 +12,7 @@ from uqreg.bayes.nuts import CHAINS, Settings, run_nuts
 from uqreg.bayes.target import Target
 from uqreg.errors import warn
 
+_HOPELESS_STEPS = 400
 _LARGE = 100_000_000  # rows times coordinates
 
 
@@ -65,13 +66,14 @@ def sample_posterior(
         mixed = found["r_hat"] < 1.01 + 20 / total
         if mixed and found["ess"] > total / 5 and diverged < 0.001:
             break
+        if chains.statistics["n_steps"].mean() > _HOPELESS_STEPS:
+            break  # smaller steps would only run into the limit on a trajectory's length
         normal = _recentre(normal, chains.points) if mixed else normal
-    else:
-        if not mixed or found["ess"] < total / 10 or diverged > 0.002:
-            warn(
-                f"NUTS did not converge, even with small steps and long chains "
-                f"({_describe(found)}). Tighter priors or a simpler model may help."
-            )
+    if not mixed or found["ess"] < total / 10 or diverged > 0.002:
+        warn(
+            f"NUTS did not converge, even with its most careful settings ({_describe(found)}). "
+            f"Tighter priors or a simpler model may help."
+        )
     return Sampled(target.sites(chains.points), found, chains.statistics)
 
 

@@ -11,6 +11,7 @@ from uqreg.arrays import AnyArray
 from uqreg.bayes.plan import MEAN, NOISE
 from uqreg.bayes.priors import distribution
 from uqreg.bayes.structure import Batch, Effect, Inputs, Pilot, Site, Structure
+from uqreg.design.input_errors import Population, true_values
 from uqreg.families.observed import log_likelihood
 from uqreg.families.ranges import shifted, to_range
 
@@ -22,10 +23,16 @@ def regression(structure: Structure, inputs: Inputs, batch: Batch) -> None:
     values = sample_site("aux", inputs.sites["aux"])
     aux = dict(zip(structure.parameters, values, strict=True))
 
-    predictors = {}
+    predictors, known = {}, dict(batch.known)
     for name in structure.predictors:
         coef = sample_site(name, inputs.sites[name])
         predictors[name] = batch.matrices[name] @ coef
+        if name == MEAN and "x_err" in inputs.sites:
+            shift, covariance = sample_true_inputs(inputs, batch)
+            slopes = coef[inputs.constants["uncertain"]]
+            predictors[name] += shift @ slopes
+            variance = known.get("y_err", 0.0) ** 2 + covariance @ slopes @ slopes
+            known["y_err"] = jnp.sqrt(variance.clip(1e-200))
         for effect in structure.effects_on(name):
             value = _sample_effect(effect, inputs, coef, aux.get("sigma") if name == MEAN else None)
             if effect.kind == "group":
@@ -39,7 +46,7 @@ def regression(structure: Structure, inputs: Inputs, batch: Batch) -> None:
         aux[dispersion] = shifted(aux[dispersion], predictors[NOISE], *inputs.constants["range"])
     if "blur" in inputs.constants:
         aux["blur"] = inputs.constants["blur"]
-    rows = log_likelihood(structure.family, batch.y, predictors[MEAN], aux, batch.known)
+    rows = log_likelihood(structure.family, batch.y, predictors[MEAN], aux, known)
     numpyro.factor("y", jnp.sum(batch.weights * rows))
 
 
@@ -61,6 +68,19 @@ def sample_site(name: str, site: Site) -> AnyArray:
         positions, values = site.fixed
         value = values.at[positions].set(value)
     return numpyro.deterministic(name, value)
+
+
+def sample_true_inputs(inputs: Inputs, batch: Batch) -> tuple[AnyArray, AnyArray]:
+    """Declare how true inputs are spread; return their shift and covariance given each row's."""
+    offset, log_factor = sample_site("x_err", inputs.sites["x_err"]).reshape(2, -1)
+    estimate, factor = inputs.constants["x_err"], jnp.exp(log_factor)
+    residuals = batch.matrices["residuals"] - offset * jnp.sqrt(jnp.diag(estimate))
+    population = Population(
+        residuals, batch.matrices["errors"], estimate * factor * factor[:, None]
+    )
+    shift, covariance, log_density = true_values(population)
+    numpyro.factor("x", jnp.sum(batch.weights * log_density))
+    return shift, covariance
 
 
 def _prior_root(effect: Effect, inputs: Inputs) -> AnyArray:

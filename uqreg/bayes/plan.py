@@ -147,13 +147,20 @@ def make_plan(training: Training, family: Family, user_priors: object) -> Plan:
         predictors[NOISE] = _plan_noise(training, next(iter(parameters)), choices)
 
     for role, predictor in predictors.items():
-        default = Prior("half_normal", (_WIDTH * scale.unit if role == MEAN else 1.5,))
+        default = _scale_prior(family, _WIDTH * scale.unit if role == MEAN else 1.5, role)
         for name in map(predictor.scale_name, predictor.smooths):
             priors[name] = choices.get(name) or default
     for group in design.groups:
         priors |= _plan_group(training, group, family, scale, choices)
     choices.check_all_used()
     return Plan(family, scale, float(weights.sum()), predictors, parameters, priors)
+
+
+def _scale_prior(family: Family, scale: float, role: str) -> Prior:
+    """Choose the prior of a learned scale. Through exp, only a light tail keeps means finite."""
+    if role == NOISE or family.link_name == "log":
+        return Prior("half_normal", (scale,))
+    return Prior("half_student_t", (4.0, scale))
 
 
 def _column_moments(training: Training, terms: Terms) -> tuple[Array, Array, Array]:
@@ -255,10 +262,7 @@ def _plan_group(
     _, step = _unit_changes(training, group.terms, linear=False)
     priors = {}
     for name, each in zip(names, step.tolist(), strict=True):
-        if family.link_name == "log":  # a new group's mean is finite only under a light tail
-            default = Prior("half_normal", (scale.unit / each,))
-        else:
-            default = Prior("half_student_t", (4.0, scale.unit / each))
+        default = _scale_prior(family, scale.unit / each, MEAN)
         priors[name] = choices.get(name, f"sd({group.name})") or default
     if group.correlated and len(names) > 1:
         name = f"cor({group.name})"

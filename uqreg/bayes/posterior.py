@@ -11,6 +11,7 @@ import pandas as pd
 from uqreg.arrays import Array
 from uqreg.bayes.plan import MEAN, NOISE, Plan
 from uqreg.design.design import Design, Group, Rows
+from uqreg.design.input_errors import added_variance, errors_of
 from uqreg.families.ordinal import Ordinal
 from uqreg.families.ranges import shifted
 from uqreg.predictive.block import Unknown
@@ -86,8 +87,11 @@ class DrawnPosterior:
             total += group.of_known_levels(rows)
         return total
 
+    def _center(self, rows: Rows) -> Array:
+        return self._linear(MEAN, rows).mean(axis=1)
+
     def _unknowns(self, rows: Rows) -> Iterator[Unknown]:
-        yield from rows.unknowns(lambda tried: self._linear(MEAN, tried).mean(axis=1))
+        yield from rows.unknowns(self._center)
         for group in self.groups:
             yield from group.of_new_levels(rows)
         plan = self.plan.predictors[MEAN]
@@ -106,6 +110,8 @@ class DrawnPosterior:
         if NOISE in plan.predictors:
             name, shift = plan.dispersion, self._linear(NOISE, rows)
             aux[name] = shifted(aux[name], shift, *plan.parameters[name][2:])
+        if errors_of(rows):
+            aux["sigma"] = np.sqrt(aux["sigma"] ** 2 + added_variance(rows, self._center)[:, None])
         if "trials" in rows.known:
             aux["trials"] = rows.known["trials"][:, None]
         unknowns = list(self._unknowns(rows))

@@ -1,5 +1,6 @@
 """Turn a plan and training rows into the arrays that the NumPyro model takes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,14 +11,16 @@ from uqreg.bayes.plan import MEAN, NOISE, Plan, PredictorPlan, group_scale_names
 from uqreg.bayes.priors import SPARSE, Prior
 from uqreg.bayes.structure import Batch, Effect, Inputs, Layout, Site, Structure
 from uqreg.design.design import Group
+from uqreg.design.input_errors import Population, describe_population, errors_of
 from uqreg.design.smooth import Smooth
+from uqreg.design.terms import Product
 from uqreg.design.training import Training
 from uqreg.errors import UqregError
 from uqreg.families import Parameter
 
 
 def parameter_site(
-    parameters: dict[str, Parameter], priors: dict[str, Prior]
+    parameters: Mapping[str, Parameter], priors: Mapping[str, Prior]
 ) -> tuple[Site, Array]:
     """Pack the priors of a family's own parameters, with free values to start from."""
     settled = []
@@ -35,6 +38,20 @@ def parameter_site(
     )
     site = Site.of(list(parameters), settled, lower, upper)
     return site, site.unconstrain(start, start)
+
+
+def input_error_parts(population: Population) -> tuple[Site, Array]:
+    """Pack priors for the true inputs' means and log scales, relative to their estimates."""
+    count = 2 * len(population.covariance)
+    site = Site.of(["x_err"] * count, [Prior("normal", (0.0, 1.0))] * count, -np.inf, np.inf)
+    return site, np.zeros(count)
+
+
+def padded_rows(training: Training, run: slice, size: int) -> tuple[slice | Array, Array]:
+    """Index a run of rows, padded to `size` with weightless copies of its own; also the weights."""
+    length = len(training.y[run])
+    chosen = run if length == size else run.start + np.arange(size) % length
+    return chosen, training.weights[chosen] * (np.arange(size) < length)
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,25 @@ class Problem:
             plan.family, tuple(plan.parameters), tuple(plan.predictors), tuple(self.sources)
         )
 
+    @cached_property
+    def population(self) -> Population | None:
+        """The spread of the features that have errors, if any do."""
+        return describe_population(self.training) if errors_of(self.training.rows) else None
+
+    def _uncertain_columns(self) -> Array:
+        """Find each feature that has errors among the ordinary coefficients."""
+        design, predictor = self.training.rows.design, self.plan.predictors[MEAN]
+        names = np.array(predictor.names)[self.ordinary(MEAN)].tolist()
+        every = [design.terms, design.noise_terms, *(group.terms for group in design.groups)]
+        products = [t for terms in every if terms for t in terms.terms if isinstance(t, Product)]
+        for name in errors_of(self.training.rows):
+            if name not in names or sum(name in dict(term.parts) for term in products) > 1:
+                raise UqregError(
+                    f"With x_err, {name!r} must enter the model once, as a plain term. For a "
+                    f"curve in it, use BayesianNonlinear."
+                )
+        return np.array([names.index(name) for name in errors_of(self.training.rows)])
+
     def ordinary(self, role: str) -> Array:
         """Mark the columns of a predictor whose priors have a known scale."""
         return ~self.plan.predictors[role].where(*SPARSE)
@@ -78,7 +114,7 @@ class Problem:
         """Return the inputs, the layout, a starting point, and the counts that `Model` takes."""
         plan = self.plan
         sites, constants, start = {}, {}, {}
-        sites["aux"], start["aux"] = parameter_site(dict(plan.parameters), dict(plan.priors))
+        sites["aux"], start["aux"] = parameter_site(plan.parameters, plan.priors)
         if NOISE in plan.predictors:
             constants["range"] = np.array(plan.parameters[plan.dispersion][2:])
         for effect, source in self.sources.items():
@@ -88,6 +124,12 @@ class Problem:
             if isinstance(source, Group) and effect.correlated:
                 constants[effect.key] = np.float64(plan.priors[f"cor({source.name})"].arguments[0])
                 start[f"{effect.key}/cor"] = np.zeros(effect.columns * (effect.columns - 1) // 2)
+        if self.population is not None:
+            sites["x_err"], start["x_err"] = input_error_parts(self.population)
+            constants |= {
+                "x_err": self.population.covariance,
+                "uncertain": self._uncertain_columns(),
+            }
         scales = sum(map(len, start.values()))
 
         for role, predictor in plan.predictors.items():
@@ -145,11 +187,10 @@ class Problem:
         return coef
 
     def batch(self, run: slice, size: int, weight: float = 1.0) -> Batch:
-        """Gather a run of rows, padded to `size` with weightless copies of its own."""
-        training, length = self.training, len(self.training.y[run])
-        chosen = run if length == size else run.start + np.arange(size) % length
-        rows, weights = training.rows[chosen], weight * training.weights[chosen]
-        weights[length:] = 0.0
+        """Gather a run of rows, padded to `size`."""
+        training = self.training
+        chosen, weights = padded_rows(training, run, size)
+        rows, weights = training.rows[chosen], weight * weights
         matrices = {role: each.matrix(rows) for role, each in self.plan.predictors.items()}
         codes, units = {}, self.plan.predictors[MEAN].units
         for effect, source in self.sources.items():
@@ -162,4 +203,7 @@ class Problem:
                 matrices[effect.key] = matrices[MEAN][:, source] * units[source]
         if not self.ordinary(MEAN).all():
             matrices[MEAN] = matrices[MEAN][:, self.ordinary(MEAN)]
+        if self.population is not None:
+            residuals, errors, _ = self.population
+            matrices |= {"residuals": residuals[chosen], "errors": errors[chosen]}
         return Batch(training.y[chosen], weights, dict(rows.known), matrices, codes)

@@ -45,17 +45,17 @@ class Site(NamedTuple):
             (free, values) if len(free) < len(priors) else None,
         )
 
-    def unconstrain(self, values: Array, spread: Array | float = 1.0) -> Array:
-        """Turn starting values into free ones, first moving any that are out of range."""
-        spread = np.broadcast_to(spread, values.shape)
+    def unconstrain(self, values: Array, spread: Array, *, clear: bool = False) -> Array:
+        """Turn starting values into free ones, moving any that are out of range or not `clear`."""
         if self.fixed is not None:
             values, spread = values[self.fixed[0]], spread[self.fixed[0]]
         if self.bounds is None:
             return values
         lower, upper = self.bounds
-        margin = np.minimum(0.1 * spread, (upper - lower) / 2)
-        values = np.where(values <= lower, lower + margin, values)
-        return from_range(np.where(values >= upper, upper - margin, values), lower, upper)
+        margin = np.minimum(0.1 * spread + 1e-12 * np.abs(values), (upper - lower) / 2)
+        values = np.where(values <= lower + clear * margin, lower + margin, values)
+        values = np.where(values >= upper - clear * margin, upper - margin, values)
+        return from_range(values, lower, upper)
 
 
 @dataclass(frozen=True)

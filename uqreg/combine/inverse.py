@@ -1,5 +1,6 @@
 """Inverse prediction: from a measured response back to the input that produced it."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -108,15 +109,14 @@ def _grid(
 ) -> tuple[Array, tuple[float, float]]:
     """Cover as much of the line as the model is defined on; also return that stretch's ends."""
     width = (high - low) or 1.0
-    within, above = np.linspace(low, high, 200), high + width * _FAR
-    options = [(low - width * _FAR[::-1], above, (-np.inf, np.inf))]
-    options += [(low / (1 + _FAR[::-1]), above, (0.0, np.inf))] if low >= 0 else []
-    for below, beyond, edges in options:
-        grid = np.unique(np.concatenate([below, within, beyond]))
+    within = np.linspace(low, high, 200)
+    for far, signed in itertools.product([_FAR, _FAR[_FAR < 30], _FAR[_FAR < 1]], [True, False]):
+        below, edges = (low - width * far, -np.inf) if signed or low < 0 else (low / (1 + far), 0.0)
+        grid = np.unique(np.concatenate([below, within, high + width * far]))
         try:
             with np.errstate(all="ignore"):
                 if np.isfinite(band(grid)).all():
-                    return grid, edges
+                    return grid, (edges, np.inf)
         except UqregError:  # such as the logarithm of a negative number
             continue
     return within, (-np.inf, np.inf)

@@ -40,7 +40,7 @@ class Design:
 
     factors: Mapping[str, Factor]
     terms: Terms
-    roles: Mapping[str, str]
+    roles: Mapping[str, str | float]
     smooths: tuple[Smooth, ...] = ()
     groups: tuple[Group, ...] = ()
     noise_terms: Terms | None = None
@@ -81,7 +81,7 @@ class Design:
                 marks[factor.name] = factor.read(table)[0] < 0
         return marks
 
-    def encode(self, table: Table, roles: Mapping[str, str]) -> "Rows":
+    def encode(self, table: Table, roles: Mapping[str, str | float]) -> "Rows":
         """Read new rows, with one warning for all the levels that training did not see."""
         if missing := [name for name in self.features if name not in table.columns]:
             raise UqregError(f"X lacks {listing(missing)}, which the model was fitted with.")
@@ -170,7 +170,7 @@ def learn_design(
     formula: Formula,
     table: Table,
     weights: Array,
-    roles: Mapping[str, str],
+    roles: Mapping[str, str | float],
     noise: Formula | None = None,
 ) -> Rows:
     """Learn a design from the training rows, and return them as it reads them."""

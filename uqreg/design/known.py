@@ -1,6 +1,7 @@
 """Columns that describe how a row was observed, and are never features."""
 
 from collections.abc import Mapping
+from numbers import Real
 
 import numpy as np
 
@@ -10,14 +11,34 @@ from uqreg.design.table import Table
 from uqreg.errors import UqregError, listing
 from uqreg.families.observed import CENSORING
 
-NEEDED_TO_PREDICT = ("offset", "exposure", "trials")
-ROLES = (*NEEDED_TO_PREDICT, "y_err", "censoring", "y_upper", "cluster")
+X_ERR = "x_err:"  # followed by the feature's name
+ROLES = ("offset", "exposure", "trials", "y_err", "censoring", "y_upper", "cluster")
 
 
-def read_known(roles: Mapping[str, str], table: Table) -> dict[str, Array]:
+def needed_to_predict(role: str) -> bool:
+    """Tell whether new rows must have a role's column."""
+    return role in ("offset", "exposure", "trials") or role.startswith(X_ERR)
+
+
+def input_error_sources(x_err: object) -> dict[str, str | float]:
+    """Turn the option ``x_err`` into roles, each with a column's name or one number."""
+    if not isinstance(x_err, Mapping | None):
+        raise UqregError("x_err must be a dict such as {'dose': 0.2}.")
+    for name, source in (x_err or {}).items():
+        if not (
+            isinstance(source, str) or (isinstance(source, Real) and 0 <= float(source) < np.inf)
+        ):
+            raise UqregError(f"x_err for {name!r} must be a number from 0 up, or a column's name.")
+    return {f"{X_ERR}{k}": v if isinstance(v, str) else float(v) for k, v in (x_err or {}).items()}
+
+
+def read_known(roles: Mapping[str, str | float], table: Table) -> dict[str, Array]:
     """Read and check the column named for each role."""
     known = {}
     for role, name in roles.items():
+        if not isinstance(name, str):
+            known[role] = np.full(len(table), name)
+            continue
         if name not in table.columns:
             raise UqregError(
                 f"X lacks the {role} column {name!r}; its columns are {listing(table.columns)}."

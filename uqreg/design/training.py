@@ -7,6 +7,7 @@ import numpy as np
 
 from uqreg.arrays import Array
 from uqreg.design.design import Rows
+from uqreg.design.known import X_ERR
 from uqreg.design.response import Response, complete_numbers
 from uqreg.design.table import Table
 from uqreg.errors import UqregError
@@ -66,6 +67,16 @@ class Training:
             raise UqregError("family='binomial' and trials= go together: give both or neither.")
         if "trials" in known and (wrong := self.y > known["trials"]).any():
             raise UqregError(f"Successes outnumber trials in {self.labels.rows_named(wrong)}.")
+        if any(role.startswith(X_ERR) for role in known):
+            if (family.name, family.link_name) not in [
+                ("gaussian", "identity"),
+                ("student_t", "identity"),
+            ]:
+                raise UqregError(
+                    "x_err needs the family gaussian or student_t, with the identity link."
+                )
+            if "exposure" in known:
+                raise UqregError("x_err cannot be combined with exposure.")
         if "y_err" in known and family.name not in ("gaussian", "student_t"):
             raise UqregError(f"y_err needs the family gaussian or student_t, not {family.name}.")
 

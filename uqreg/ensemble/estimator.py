@@ -1,5 +1,6 @@
 """The deep ensemble's scikit-learn interface."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ from threadpoolctl import threadpool_limits
 from uqreg.arrays import Array
 from uqreg.design.design import Rows
 from uqreg.design.factors import Category
+from uqreg.design.input_errors import errors_of
 from uqreg.design.table import Table
 from uqreg.design.training import Training
+from uqreg.ensemble.imputation import CHAINS, ROUNDS, fit_imputed
 from uqreg.ensemble.recipes import EFFORTS
 from uqreg.errors import UqregError, check_choice
 from uqreg.estimator import TableRegressor
@@ -34,6 +37,9 @@ class DeepEnsemble(TableRegressor):
         Picks and transforms columns. The networks find interactions and curves themselves.
     offset, exposure, trials : str, optional
         Names of columns of ``X``, which are then not features.
+    x_err : dict, optional
+        From a feature to the standard deviation of its errors: a number, or a column's name.
+        The fit is then many quick ones, whatever the `effort`, with normal noise.
     warm_start : bool, default=False
         Go on from the last fit, given its rows and some new ones. The model then keeps a 32-bit
         hash of each row, to hold the same rows out again.
@@ -66,6 +72,7 @@ class DeepEnsemble(TableRegressor):
         offset: str | None = None,
         exposure: str | None = None,
         trials: str | None = None,
+        x_err: Mapping[str, float | str] | None = None,
         warm_start: bool = False,
         random_state: Any = None,
         verbose: bool | None = None,
@@ -109,6 +116,8 @@ class DeepEnsemble(TableRegressor):
         family = (named := self._family()) and named.adapted_to(training.y)
         training.check_family(family or GAUSSIAN)
 
+        if errors_of(training.rows):
+            return self._fit_imputed(training)
         previous = None
         if training.rows.design is getattr(self, "design_", None) and len(self.memory_.folds):
             previous = Fit(self.posterior_, self.diagnostics_, self.memory_)
@@ -122,3 +131,16 @@ class DeepEnsemble(TableRegressor):
         return fitted | (
             {"memory_": fit.memory, "warm_settings_": self._settings()} if self.warm_start else {}
         )
+
+    def _fit_imputed(self, training: Training) -> dict[str, Any]:
+        from uqreg.ensemble.fitting import Options, fit_ensemble
+
+        if self.family not in ("auto", "gaussian"):
+            raise UqregError("With x_err, an ensemble's family is gaussian.")
+        rng, fits = np.random.default_rng(self.random_state), CHAINS * (ROUNDS + 1)
+        with progress("Training", fits, self.verbose) as advance, threadpool_limits(1, "blas"):
+            options = Options(GAUSSIAN, "low", rng, lambda share: advance(2 * share))
+            posterior = fit_imputed(
+                training, lambda each: fit_ensemble(each, options).posterior, rng
+            )
+        return {"posterior_": posterior, "diagnostics_": {"method": "imputed ensemble"}}

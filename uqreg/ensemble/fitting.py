@@ -1,17 +1,15 @@
 """Fit an ensemble from start to end."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from uqreg.arrays import Array
 from uqreg.design.training import Training
 from uqreg.ensemble import calibration
 from uqreg.ensemble.blend import Blend, HeldOut
-from uqreg.ensemble.folds import Folds, Memory, deal_folds, find_repeated, merge_copies
+from uqreg.ensemble.folds import Folds, Memory, deal_folds, distinct_rows, find_repeated, row_hashes
 from uqreg.ensemble.gaps import EmptyStretches
 from uqreg.ensemble.heads import FamilyHead, FamilyScales
 from uqreg.ensemble.inputs import learn_inputs, training_columns
@@ -21,7 +19,6 @@ from uqreg.ensemble.ridge import fit_ridge, linear
 from uqreg.ensemble.stacking import Candidate, stack
 from uqreg.ensemble.task import FamilyTask, NormalTask, Task
 from uqreg.ensemble.tournament import Bout, Entry, Tournament
-from uqreg.errors import UqregError
 from uqreg.families import GAUSSIAN, Family
 from uqreg.families.base import location_and_spread
 
@@ -49,12 +46,9 @@ class Options(NamedTuple):
 
 def fit_ensemble(training: Training, options: Options, previous: Fit | None = None) -> Fit:
     """Train, blend and calibrate; or go on from a `previous` fit with the same design."""
-    training, rng = _distinct(training), options.rng
-    rows, count, family = training.rows, len(training.y), options.family or GAUSSIAN
-    if count < (least := 2 if family == GAUSSIAN else 5):
-        raise UqregError(
-            f"An ensemble needs at least {least} distinct rows; got {count} sample(s)."
-        )
+    family, rng = options.family or GAUSSIAN, options.rng
+    training = distinct_rows(training, least=2 if family == GAUSSIAN else 5)
+    rows, count = training.rows, len(training.y)
     weights, rate = training.weights / training.weights.mean(), training.typical_response(family)
     old = previous.posterior if previous else None
     if old is None:
@@ -100,7 +94,7 @@ def fit_ensemble(training: Training, options: Options, previous: Fit | None = No
         folds = [entry.folds[assessed] for entry in kept]
         return result, result.held_out([entry.outputs for entry in kept], folds, line), kept
 
-    hashes = _row_hashes(training)
+    hashes = row_hashes(training)
     if previous is not None:
         entries = tournament.play(_resumed(previous, hashes, tournament), 1.0)
     elif isinstance(task, NormalTask) and (count < _LEAST_ROWS_FOR_NETWORKS or not x.shape[1]):
@@ -152,23 +146,6 @@ def fit_ensemble(training: Training, options: Options, previous: Fit | None = No
     order = np.argsort(hashes)
     folds = np.array([entry.folds.fold[:, order] for entry in kept])
     return Fit(posterior, diagnostics, Memory(hashes[order], folds))
-
-
-def _columns(training: Training) -> list[Array]:
-    return [*training.rows.values.values(), *training.rows.known.values(), training.y]
-
-
-def _distinct(training: Training) -> Training:
-    """Merge copies of a row into its weight, so that they always share a fold."""
-    kept, weights = merge_copies(_columns(training), training.weights)
-    return replace(training[kept], weights=weights)
-
-
-def _row_hashes(training: Training) -> Array:
-    hashes = np.zeros(len(training.y), np.uint64)
-    for column in _columns(training):
-        hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(column)
-    return (hashes >> np.uint64(32)).astype(np.uint32)
 
 
 def _grid_step(y: Array) -> float:

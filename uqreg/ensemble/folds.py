@@ -1,10 +1,13 @@
 """Which rows each member holds out, and what held-out predictions say about new rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from uqreg.arrays import Array
+from uqreg.design.training import Training
+from uqreg.errors import UqregError
 
 FOLDS = 5
 PARTITIONS = 2
@@ -15,15 +18,29 @@ MEMBERS = FOLDS * PARTITIONS
 AVERAGED_OUT = 0.3
 
 
-def merge_copies(columns: list[Array], weights: Array) -> tuple[Array, Array]:
-    """Return one position for each distinct row, in an order set by the values, and its weight."""
-    order = np.lexsort(columns)
-    differs = np.zeros(len(order), dtype=bool)
-    differs[0] = True
-    for column in columns:
-        values = column[order]
-        differs[1:] |= (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
-    return order[differs], np.add.reduceat(weights[order], np.flatnonzero(differs))
+def _columns(training: Training) -> list[Array]:
+    return [*training.rows.values.values(), *training.rows.known.values(), training.y]
+
+
+def distinct_rows(training: Training, least: int) -> Training:
+    """Merge copies of a row into its weight, so that they share a fold, and sort by the target."""
+    order = np.lexsort(_columns(training))
+    starts = np.arange(len(order)) == 0
+    for column in _columns(training):
+        after, before = column[order[1:]], column[order[:-1]]
+        starts[1:] |= (after != before) & ~(np.isnan(after) & np.isnan(before))
+    if (count := starts.sum()) < least:
+        raise UqregError(f"Networks need at least {least} distinct rows; got {count} sample(s).")
+    weights = np.add.reduceat(training.weights[order], np.flatnonzero(starts))
+    return replace(training[order[starts]], weights=weights)
+
+
+def row_hashes(training: Training) -> Array:
+    """Hash each row to 32 bits: enough to know it again, and too little to restore it."""
+    hashes = np.zeros(len(training.y), np.uint64)
+    for column in _columns(training):
+        hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(column)
+    return (hashes >> np.uint64(32)).astype(np.uint32)
 
 
 def deal_folds(count: int, rng: np.random.Generator) -> Array:

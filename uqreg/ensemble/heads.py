@@ -68,6 +68,16 @@ def mixture_log_terms(outputs: Array, y: Array, floor: float, extra: Array | flo
     )
 
 
+@final
+@dataclass(frozen=True)
+class SquaredHead:
+    """A mean alone."""
+
+    def loss(self, outputs: AnyArray, targets: Targets, constants: None) -> AnyArray:
+        """Compute each member's loss from outputs ``(m, n, 1)``."""
+        return ((targets["y"] - outputs[..., 0]) ** 2).mean(axis=1)
+
+
 class FamilyScales(NamedTuple):
     """What turns outputs near zero into a family's arguments."""
 
@@ -109,4 +119,4 @@ class FamilyHead:
         return -self.log_lik(outputs, targets, scales).mean(axis=1)
 
 
-Head: TypeAlias = NormalHead | FamilyHead
+Head: TypeAlias = NormalHead | SquaredHead | FamilyHead

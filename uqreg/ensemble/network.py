@@ -77,5 +77,5 @@ def forward(weights: Weights, x: AnyArray, masks: AnyArray | None = None) -> Any
         hidden += 1
         hidden *= half
         if masks is not None:
-            hidden *= masks[layer]
+            hidden = hidden * masks[layer]
     return hidden @ weights.matrices[-1] + weights.biases[-1]

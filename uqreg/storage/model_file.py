@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import uqreg
 from uqreg.errors import UqregError
@@ -101,6 +102,10 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, np.ndarray):
         arrays.append(value.astype(value.dtype.newbyteorder("<"), copy=False))
         return {"array": len(arrays) - 1, "dtype": arrays[-1].dtype.str, "shape": value.shape}
+    if isinstance(value, pd.DataFrame):
+        return {
+            "table": _encode([list(value.index), list(value.columns), value.to_numpy()], arrays)
+        }
     if isinstance(value, list):
         return [_encode(item, arrays) for item in value]
     if isinstance(value, tuple):
@@ -176,6 +181,9 @@ def _decode(value: Any, archive: zipfile.ZipFile, used: set[int]) -> Any:
             return dict(_decode(pairs, archive, used))
         case {"float": "inf" | "-inf" | "nan" as text}:
             return float(text)
+        case {"table": list(parts)}:
+            index, columns, values = _decode(parts, archive, used)
+            return pd.DataFrame(values, index, columns)
         case {"names": list(names)}:
             return np.array(names, dtype=object)
         case {"array": int(at), "dtype": dtype, "shape": shape} if (

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from uqreg.design.factors import Category
-from uqreg.design.known import NEEDED_TO_PREDICT
+from uqreg.design.known import needed_to_predict
 from uqreg.errors import UqregError, UqregWarning, listing
 from uqreg.scoring import metrics
 from uqreg.scoring.evaluation import forecast
@@ -32,7 +32,7 @@ def _formats(model: Any, *, scoring: bool) -> dict[str, ColumnFormat | None]:
             elif not factor.variables[0].computed and not factor.has_numeric_levels:
                 formats[factor.variables[0].source] = ColumnFormat("label", levels=factor.levels)
     for role, name in model._roles().items():
-        if scoring or role in NEEDED_TO_PREDICT or role.startswith("x_err"):
+        if scoring or needed_to_predict(role):
             formats[name] = ColumnFormat("label" if role in _LABEL_ROLES else "number")
     formats |= {name: None for key in ("by", "shift") if (name := getattr(model, key, None))}
     formats |= {model.response_.name: None} if scoring else {}
@@ -44,7 +44,7 @@ def _pieces(model: Any, path: Path, dialect: Dialect, *, scoring: bool) -> Itera
     if not hasattr(model, "feature_names_in_"):  # fitted on an array, whose columns are x0, x1, ...
         model.feature_names_in_ = list(formats)
     for piece in read_pieces(path, dialect, formats):
-        optional = [v for k, v in model._roles().items() if k not in NEEDED_TO_PREDICT]
+        optional = [v for k, v in model._roles().items() if not needed_to_predict(k)]
         if missing := [
             name for name in formats if name not in piece.values and name not in optional
         ]:

@@ -1,0 +1,177 @@
+"""Bayesian regression on a curve that the user writes down."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from uqreg.arrays import Array
+from uqreg.bayes.curve import Curve
+from uqreg.bayes.estimator import BayesianRegressor
+from uqreg.bayes.plan import Choices, plan_parameters
+from uqreg.bayes.priors import Prior
+from uqreg.design.factors import Number
+from uqreg.design.formula import Formula, split_formula
+from uqreg.design.response import Response
+from uqreg.design.training import Training
+from uqreg.errors import UqregError, check_choice
+from uqreg.families import get_family
+from uqreg.progress import progress
+
+_PRIOR_WIDTH = 10.0
+
+
+class BayesianNonlinear(BayesianRegressor):
+    """A curve with named parameters, fitted by least squares and then by its posterior.
+
+    Parameters
+    ----------
+    curve : str or callable
+        An expression such as ``"y ~ b1 * (1 - exp(-b2 * x))"``; ``"y ~ segmented(x)"`` or
+        ``"y ~ segmented(x, 2)"`` for a line with uncertain breaks; or a JAX function whose
+        arguments are named after the parameters and the columns. A model with a function
+        cannot be saved.
+    start : dict, optional
+        A rough value for each parameter. A segmented line finds its own.
+    bounds : dict, optional
+        From a parameter to ``(lower, upper)``; None leaves an end open.
+    priors : dict, optional
+        From a parameter, or "sigma", to a string such as ``"normal(0, 10)"``. By default each is
+        normal around its least-squares value, and ten times as wide as that value is large.
+    family : {"gaussian", "student_t"}, default="gaussian"
+    y_err, censoring, y_upper : str, optional
+        Names of columns of ``X``.
+    x_err : dict, optional
+        From a column to the standard deviation of its errors: a number, or a column's name.
+    inference : {"auto", "laplace", "nuts"}, default="auto"
+    draws : int, default=4000
+    random_state : int, optional
+    verbose : bool, optional
+        By default, a long fit shows progress in a terminal or notebook.
+
+    Attributes
+    ----------
+    least_squares_ : DataFrame of shape (parameters, 2)
+        The ``estimate`` and ``std_error`` of each parameter, by least squares within the bounds.
+    diagnostics_ : dict
+    priors_ : dict
+    """
+
+    curve: str | Callable[..., Any]
+    start: Mapping[str, float] | None
+    bounds: Mapping[str, Sequence[float | None]] | None
+    family: str
+    random_state: Any
+    verbose: bool | None
+
+    def __init__(
+        self,
+        curve: str | Callable[..., Any],
+        *,
+        start: Mapping[str, float] | None = None,
+        bounds: Mapping[str, Sequence[float | None]] | None = None,
+        priors: Mapping[str, str] | None = None,
+        family: str = "gaussian",
+        y_err: str | None = None,
+        censoring: str | None = None,
+        y_upper: str | None = None,
+        x_err: Mapping[str, float | str] | None = None,
+        inference: str = "auto",
+        draws: int = 4_000,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        check_choice("family", self.family, ("gaussian", "student_t"))
+        if not all(isinstance(option, Mapping | None) for option in (self.start, self.bounds)):
+            raise UqregError("start and bounds must be dicts, by the parameters' names.")
+
+    def _named_response(self) -> Response | None:
+        return None if callable(self.curve) else split_formula(self.curve)[0]
+
+    def _curve(self, columns: Sequence[str]) -> Curve:
+        source = self.curve if callable(self.curve) else split_formula(self.curve)[1]
+        return Curve.read(source, list(self.start or {}), columns)
+
+    def _formula(self, columns: list[str]) -> Formula:
+        return Formula.of_columns(
+            (name for _, name in self._curve(columns).columns), intercept=False
+        )
+
+    def _start_and_bounds(self, curve: Curve, training: Training) -> tuple[Array, Array]:
+        from uqreg.bayes.curve_fitting import segmented_start
+
+        count = len(curve.parameters)
+        start, bounds = np.zeros(count), np.tile([[-np.inf], [np.inf]], count)
+        if curve.breaks:
+            start, bounds = segmented_start(curve, training)
+        for name in (*(self.start or {}), *(self.bounds or {})):
+            check_choice("parameter", name, curve.parameters)
+        try:
+            for name, value in (self.start or {}).items():
+                start[curve.parameters.index(name)] = float(value)
+            for name, (lower, upper) in (self.bounds or {}).items():
+                ends = -np.inf if lower is None else lower, np.inf if upper is None else upper
+                bounds[:, curve.parameters.index(name)] = ends
+        except (TypeError, ValueError):
+            raise UqregError(
+                "start takes a number, and bounds a pair, for each parameter."
+            ) from None
+        if curve.breaks:
+            start = np.clip(start, *bounds)
+        for name, value, lower, upper in zip(curve.parameters, start, *bounds, strict=True):
+            if not (np.isfinite(value) and lower <= value <= upper and lower < upper):
+                raise UqregError(
+                    f"{name} starts at {value:g}, outside its bounds ({lower:g}, {upper:g})."
+                )
+        return start, bounds
+
+    def _fit(self, training: Training) -> dict[str, Any]:
+        from uqreg.bayes.curve_fitting import CurvePlan, least_squares, sample_curve
+        from uqreg.bayes.inference import Request
+
+        rows, family = training.rows, get_family(self.family)
+        training.check_family(family)
+        for name, factor in rows.design.factors.items():
+            if not isinstance(factor, Number):
+                raise UqregError(f"A curve takes numbers, but {name!r} holds labels.")
+            if (gaps := np.isnan(rows.values[name])).any():
+                raise UqregError(
+                    f"{name!r} is missing (NaN) in {training.labels.rows_named(gaps)}."
+                )
+        curve = self._curve(list(rows.design.factors))
+        start, bounds = self._start_and_bounds(curve, training)
+        table, residual_sd = least_squares(curve, training, start, bounds)
+
+        choices, parameters = Choices(self.priors), family.parameters(training.y, training.weights)
+        sigma = parameters["sigma"]
+        parameters["sigma"] = sigma._replace(start=max(residual_sd, 2 * sigma.lower))
+        priors = {}
+        for name, first, (estimate, error) in zip(
+            curve.parameters, start, table.to_numpy(), strict=True
+        ):
+            # The error counts only where the estimate could be zero by chance.
+            size = max(abs(first), abs(estimate), np.fmin(error, 100 * abs(estimate) + 1e-300))
+            default = Prior(
+                "normal", (float(estimate), _PRIOR_WIDTH * (size if size > 1e-299 else 1.0))
+            )
+            priors[name] = choices.get(name) or (
+                Prior("flat") if curve.breaks and "break" in name else default
+            )
+        priors |= plan_parameters(parameters, choices)
+        choices.check_all_used()
+
+        plan = CurvePlan(curve, family, parameters, priors, bounds, table)
+        with progress("Sampling", 1.0, self.verbose) as tick:
+            request = Request(self.inference, self.draws, np.random.default_rng(self.random_state))
+            posterior, sampled = sample_curve(plan, training, request, tick)
+        return {
+            "posterior_": posterior,
+            "least_squares_": table,
+            "diagnostics_": sampled.diagnostics,
+            "sample_stats_": sampled.statistics,
+            "priors_": {name: str(prior) for name, prior in priors.items()},
+        }

@@ -1,0 +1,163 @@
+"""Monte Carlo dropout (Gal and Ghahramani, 2016), as a model to benchmark against."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, final
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from uqreg.arrays import Array, log_sum_exp, slices
+from uqreg.compiled import precision
+from uqreg.design.design import Rows
+from uqreg.design.training import Training
+from uqreg.ensemble.folds import FOLDS, MEMBERS, deal_folds, distinct_rows
+from uqreg.ensemble.heads import SquaredHead
+from uqreg.ensemble.inputs import Inputs, learn_inputs
+from uqreg.ensemble.network import DEPTH, Weights, forward, initial_weights, pad, padded_columns
+from uqreg.ensemble.recipes import EFFORTS, Recipe, plan_budget
+from uqreg.errors import UqregError, check_choice, check_fraction
+from uqreg.estimator import TableRegressor
+from uqreg.families import GAUSSIAN
+from uqreg.families.base import location_and_spread
+from uqreg.predictive.draws import DrawsBlock
+from uqreg.progress import progress
+
+_PASSES = 200
+_JUDGED_ROWS = 1_500
+_NOISE_GRID = np.geomspace(0.03, 1.5, 35)  # as a share of the held-out error
+
+
+def _passes(weights: Weights, masks: Array, x: Array) -> Array:
+    """Run one network under each mask; the result is ``(n, passes)``."""
+    return np.hstack([forward(weights, x[None, run], masks)[..., 0] for run in slices(len(x), 8)]).T
+
+
+@final
+@dataclass(frozen=True)
+class DropoutPosterior:
+    """One network and a fixed set of masks, each of which is a posterior draw."""
+
+    inputs: Inputs
+    weights: Weights
+    masks: Array  # (layers, passes, 1, width)
+    center: float
+    unit: float
+    sigma: float
+
+    run = 512
+
+    def _draws(self, rows: Rows) -> Array:
+        x = self.inputs.bounded(self.inputs.standardised(rows), ranks=False)
+        x = pad(x, self.weights.scale.shape[2])
+        return self.center + self.unit * _passes(self.weights, self.masks, x)
+
+    def block(self, rows: Rows) -> DrawsBlock:
+        """Evaluate a run of rows."""
+        unknowns = rows.unknowns(lambda tried: self._draws(tried).mean(axis=1))
+        aux = {"sigma": np.full((1, 1), self.unit * self.sigma)}
+        return DrawsBlock(GAUSSIAN, self._draws(rows), aux, None, unknowns)
+
+
+class MCDropout(TableRegressor):
+    """One network that keeps its dropout on when predicting, with noise of one size.
+
+    It shares `DeepEnsemble`'s network and training, and is here to be compared with it. The rate
+    and the noise are chosen by held-out likelihood; the network is then the one that saw all rows.
+
+    Parameters
+    ----------
+    rates : sequence of float, default=(0.01, 0.05, 0.2)
+        The dropout rates to choose from.
+    effort : {"low", "default", "high"}, default="default"
+    formula : str, optional
+        Picks and transforms columns.
+    random_state : int, optional
+    verbose : bool, optional
+        By default, a long fit shows progress in a terminal or notebook.
+
+    Attributes
+    ----------
+    diagnostics_ : dict
+        The chosen ``rate`` and ``sigma``.
+    """
+
+    rates: Sequence[float]
+    effort: str
+    random_state: Any
+    verbose: bool | None
+
+    def __init__(
+        self,
+        *,
+        rates: Sequence[float] = (0.01, 0.05, 0.2),
+        effort: str = "default",
+        formula: str | None = None,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        check_choice("effort", self.effort, EFFORTS)
+        if np.ndim(self.rates) != 1 or not len(self.rates):
+            raise UqregError("rates must be a list of dropout rates, such as [0.05].")
+        for rate in self.rates:
+            check_fraction("A dropout rate", rate)
+
+    def _fit(self, training: Training) -> dict[str, Any]:
+        training, rng = distinct_rows(training, least=2), np.random.default_rng(self.random_state)
+        fits = []
+        with progress("Training", len(self.rates), self.verbose) as advance:
+            with threadpool_limits(1, "blas"), precision(double=False):
+                for rate in self.rates:
+                    fits.append((*_fit_rate(training, rate, self.effort, rng), rate))
+                    advance(1)
+        _, posterior, rate = max(fits, key=itemgetter(0))
+        diagnostics = {"method": "dropout", "rate": rate, "sigma": posterior.unit * posterior.sigma}
+        return {"posterior_": posterior, "diagnostics_": diagnostics}
+
+
+def _fit_rate(
+    training: Training, rate: float, effort: str, rng: np.random.Generator
+) -> tuple[float, DropoutPosterior]:
+    """Train networks on the folds and on all rows together; return the held-out log-likelihood."""
+    import jax
+
+    from uqreg.ensemble import training as trainer
+
+    count, weights = len(training.y), training.weights / training.weights.mean()
+    center, unit = location_and_spread(training.y, weights)
+    y = np.float32((training.y - center) / unit)
+    inputs, x = learn_inputs(training.rows, weights, y, rng)
+    budget = plan_budget(effort, count, max(x.shape[1], 1))
+    recipe = Recipe("dropout", (0.1, 0.6), decay=0.05, dropout=rate)
+    start = initial_weights(recipe, budget, (MEMBERS, x.shape[1], 1), rng)
+    x = pad(inputs.bounded(x, ranks=False), padded_columns(x.shape[1]))
+
+    fold, judged = deal_folds(count, rng)[0], np.arange(0, count, -(-count // _JUDGED_ROWS))
+    trains_on = fold != np.arange(MEMBERS)[:, None]  # the members after the folds see every row
+
+    def judge(current: Weights) -> float:
+        held = trainer.evaluate(current, x[judged])[fold[judged], np.arange(len(judged)), 0]
+        return float(np.average((held - y[judged]) ** 2, weights=weights[judged]))
+
+    lesson = trainer.Lesson(SquaredHead(), None, x, {"y": y}, trains_on * weights)
+    schedule = trainer.Schedule(budget.first_steps + budget.more_steps, budget.batch, 1.0)
+    trained, _ = trainer.train(start, recipe, lesson, schedule, judge, rng, lambda: None)
+    networks = [jax.tree.map(itemgetter([at]), trained) for at in range(FOLDS + 1)]
+    masks = np.float32(rng.random((DEPTH, _PASSES, 1, budget.width)) >= rate) / np.float32(1 - rate)
+
+    squares = np.empty((len(judged), _PASSES))
+    for at in np.unique(fold[judged]):
+        held = judged[fold[judged] == at]
+        squares[fold[judged] == at] = (_passes(networks[at], masks, x[held]) - y[held, None]) ** 2
+    sigmas = _NOISE_GRID * np.sqrt(squares.mean() + 1e-18)
+    scores = [
+        np.average(log_sum_exp(-squares / (2 * s**2)), weights=weights[judged]) - np.log(s)
+        for s in sigmas
+    ]
+    sigma = float(sigmas[np.argmax(scores)])
+    return max(scores), DropoutPosterior(inputs, networks[FOLDS], masks, center, unit, sigma)
