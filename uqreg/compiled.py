@@ -2,19 +2,10 @@
 
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import platformdirs
-from joblib import cpu_count
-
-from uqreg.errors import UqregError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def precision(*, double: bool) -> AbstractContextManager[Any]:
@@ -42,25 +33,3 @@ def device_name() -> str:
 def padded_size(count: int, least: int) -> int:
     """Round up to a power of two, so that similar shapes share a compilation."""
     return max(least, 1 << (count - 1).bit_length())
-
-
-class Cancelled(UqregError):
-    """Raised in a thread whose work is no longer wanted."""
-
-
-def in_threads(work: Callable[[T, Callable[[], None]], R], items: Iterable[T]) -> list[R]:
-    """Map over items, a thread per core; compiled code runs outside the interpreter's lock.
-
-    `work` gets a function to call between steps, which raises once the caller is interrupted.
-    """
-    stop = threading.Event()
-
-    def check() -> None:
-        if stop.is_set():
-            raise Cancelled("The fit was interrupted.")
-
-    with ThreadPoolExecutor(cpu_count()) as pool:
-        try:
-            return list(pool.map(lambda item: work(item, check), items))
-        finally:
-            stop.set()

@@ -16,18 +16,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from uqreg.arrays import Array
 from uqreg.design.design import Design, Rows, learn_design
+from uqreg.design.expression import CONSTANTS
 from uqreg.design.formula import Formula, parse_formula, split_formula
 from uqreg.design.known import ROLES, input_error_sources, needed_to_predict
 from uqreg.design.response import Response, read_targets, read_weights
 from uqreg.design.table import Table, read_table
 from uqreg.design.training import Training
-from uqreg.errors import UqregError
+from uqreg.errors import UqregError, check_choice
 from uqreg.families import Support
 from uqreg.families.base import REAL
 from uqreg.predictive import Predictive
 from uqreg.predictive.block import Block
 from uqreg.scoring.observations import Observations
 from uqreg.scoring.raw_units import raw_mean
+from uqreg.threads import over_runs
 
 
 class Posterior(Protocol):
@@ -125,16 +127,13 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
         """
         if not return_std:
             return self._point(X)
-        return self._by_target(X, lambda part: part._point_and_std())
+        predictive = self.predict_dist(X)
+        if isinstance(predictive, dict):
+            return tuple(np.stack([part._point_and_std() for part in predictive.values()], axis=2))
+        return tuple(predictive._point_and_std())
 
     def _point(self, X: Any) -> Array:
-        return self._by_target(X, lambda part: [part._point()])[0]
-
-    def _by_target(self, X: Any, read: Callable[[Predictive], Any]) -> tuple[Array, ...]:
-        predictive = self.predict_dist(X)
-        if not isinstance(predictive, dict):
-            return tuple(read(predictive))
-        return tuple(map(np.column_stack, zip(*map(read, predictive.values()), strict=True)))
+        return self.predict_dist(X)._point()
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Compute R², in the units of the raw target.
@@ -227,7 +226,10 @@ class TableRegressor(Regressor):
 
     def _features(self, columns: list[str]) -> dict[str, bool]:
         plain = super()._features(columns)
-        return {k: v for k, v in self._formula(list(plain)).columns.items() if k in plain}
+        used = self._formula(list(plain)).columns
+        for name in set(used) - set(CONSTANTS):
+            check_choice("column", name, columns)
+        return {name: coded for name, coded in used.items() if name in plain}
 
     def _designs(self) -> list[Design]:
         return [model.design_ for model in getattr(self, "estimators_", {"": self}).values()]
@@ -300,6 +302,15 @@ class TableRegressor(Regressor):
         if hasattr(self, "n_targets_"):
             return {name: model.predict_dist(table) for name, model in self.estimators_.items()}
         return self._predictive(self.posterior_, table)
+
+    def _point(self, X: Any) -> Array:
+        table = self._table(X)
+        if hasattr(self, "n_targets_"):
+            return np.column_stack([model._point(table) for model in self.estimators_.values()])
+        # Some posteriors have a shortcut that skips all that concerns the spread.
+        rows, posterior = self._rows(table), self.posterior_
+        point = getattr(posterior, "point", lambda part: posterior.block(part).point)
+        return np.concatenate(over_runs(lambda run: point(rows[run]), len(rows), posterior.run))
 
     def _predictive(self, posterior: Posterior, table: Table) -> Predictive:
         evaluate = partial(_evaluate, posterior.block, self._rows(table))

@@ -131,7 +131,7 @@ class CurvePosterior:
             raise UqregError(f"The curve is not a finite number at {at}.")
         if errors_of(rows):
             aux["sigma"] = np.sqrt(aux["sigma"] ** 2 + added_variance(rows, mean)[:, None])
-        return DrawsBlock(self.family, eta, aux, None, rows.unknowns(mean))
+        return DrawsBlock(self.family, eta, aux)
 
     def named_draws(self, design: Design) -> dict[str, Array]:
         """List the draws of each row of the summary."""

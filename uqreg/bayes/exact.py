@@ -65,6 +65,10 @@ class ExactPosterior:
             self.weights, centers, matrix @ self.basis, self.scales, Noise.normal(noise)
         )
 
+    def point(self, rows: Rows) -> Array:
+        """Predict the mean alone."""
+        return (self._rate(rows) + rows.known.get("offset", 0.0)) * rows.known.get("exposure", 1.0)
+
     def block(self, rows: Rows) -> NormalBlock:
         """Evaluate a run of rows."""
         matrix = self.plan.predictors[MEAN].matrix(rows)
@@ -191,7 +195,7 @@ def _integrate_sigma(
     sigma, density = posterior(grid)
     mass = softmax(density)
     quantiles = np.interp((np.arange(draws) + 0.5) / draws, np.cumsum(mass) - mass / 2, sigma)
-    # The trapezoid rule converges so fast on a smooth bump that a step of 0.9 sd is exact to 1e-9.
-    step = min(0.9 * np.sqrt(mass @ (grid - mass @ grid) ** 2), 0.25)
+    # The trapezoid rule converges so fast on a smooth bump that a step of 0.7 sd gives 6 digits.
+    step = min(0.7 * np.sqrt(mass @ (grid - mass @ grid) ** 2), 0.25)
     sigma, density = posterior(np.linspace(grid[0], grid[-1], int(np.ptp(grid) / step) + 2))
     return sigma, softmax(density), quantiles

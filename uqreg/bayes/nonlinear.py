@@ -4,15 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Tags
 
 from uqreg.arrays import Array
 from uqreg.bayes.curve import Curve
 from uqreg.bayes.estimator import BayesianRegressor
 from uqreg.bayes.plan import Choices, plan_parameters
 from uqreg.bayes.priors import Prior
+from uqreg.design.design import Rows
 from uqreg.design.factors import Number
 from uqreg.design.formula import Formula, split_formula
 from uqreg.design.response import Response
+from uqreg.design.table import Table
 from uqreg.design.training import Training
 from uqreg.errors import UqregError, check_choice
 from uqreg.families import get_family
@@ -101,6 +104,17 @@ class BayesianNonlinear(BayesianRegressor):
             (name for _, name in self._curve(columns).columns), intercept=False
         )
 
+    def _rows(self, table: Table) -> Rows:
+        rows = super()._rows(table)
+        _refuse_gaps(rows, table)
+        return rows
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = False
+        tags.regressor_tags.poor_score = True  # a curve reads only the columns that it names
+        return tags
+
     def _start_and_bounds(self, curve: Curve, training: Training) -> tuple[Array, Array]:
         from uqreg.bayes.curve_fitting import segmented_start
 
@@ -138,10 +152,7 @@ class BayesianNonlinear(BayesianRegressor):
         for name, factor in rows.design.factors.items():
             if not isinstance(factor, Number):
                 raise UqregError(f"A curve takes numbers, but {name!r} holds labels.")
-            if (gaps := np.isnan(rows.values[name])).any():
-                raise UqregError(
-                    f"{name!r} is missing (NaN) in {training.labels.rows_named(gaps)}."
-                )
+        _refuse_gaps(rows, training.labels)
         curve = self._curve(list(rows.design.factors))
         start, bounds = self._start_and_bounds(curve, training)
         table, residual_sd = least_squares(curve, training, start, bounds)
@@ -175,3 +186,11 @@ class BayesianNonlinear(BayesianRegressor):
             "sample_stats_": sampled.statistics,
             "priors_": {name: str(prior) for name, prior in priors.items()},
         }
+
+
+def _refuse_gaps(rows: Rows, table: Table) -> None:
+    for name, values in rows.values.items():
+        if (gaps := np.isnan(values)).any():
+            raise UqregError(
+                f"The curve's input {name!r} is missing (NaN) in {table.rows_named(gaps)}."
+            )

@@ -14,7 +14,8 @@ from numpyro.infer.hmc import hmc
 from uqreg.arrays import AnyArray, Array
 from uqreg.bayes.laplace import Normal
 from uqreg.bayes.target import Model, Target
-from uqreg.compiled import in_threads, precision
+from uqreg.compiled import precision
+from uqreg.threads import in_threads
 
 CHAINS = 4
 _SEGMENT = 25  # steps in one compiled call; progress and Ctrl-C are seen between calls

@@ -15,7 +15,7 @@ from uqreg.arrays import AnyArray, Array, slices
 from uqreg.bayes.structure import Layout
 
 DRAWS_AT_ONCE = 250
-_MAX_DENSE = 400  # past this many coordinates, the effects' curvature is taken to be 1
+_MAX_DENSE = 800  # past this many coordinates, the effects' curvature is taken to be 1
 _tracing = threading.RLock()  # NumPyro's handler stack is global
 
 

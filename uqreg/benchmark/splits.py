@@ -51,7 +51,9 @@ def _forward_in_time(times: Array, count: int, fraction: float) -> list[Split]:
     """Test consecutive periods, each after training on all that came strictly before."""
     if np.isnan(times).any():
         raise UqregError("The time column has gaps.")
-    starts = np.sort(times)[(len(times) * np.linspace(1 - fraction, 1, count + 1)[:-1]).astype(int)]
+    starts = np.sort(times)[
+        (len(times) * np.linspace(1 - fraction, 1, count + 1)[:-1] + 1e-9).astype(int)
+    ]
     if len(np.unique(np.append(starts, times.min()))) <= count:
         raise UqregError(f"The time column has too few distinct values for {count} splits.")
     periods = itertools.pairwise([*starts, np.inf])

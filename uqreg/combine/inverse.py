@@ -115,11 +115,22 @@ def _grid(
         grid = np.unique(np.concatenate([below, within, high + width * far]))
         try:
             with np.errstate(all="ignore"):
-                if np.isfinite(band(grid)).all():
-                    return grid, (edges, np.inf)
+                mean, *limits = band(grid)
+            if np.isfinite(limits).all():
+                return _same_branch(grid, mean, low, high), (edges, np.inf)
         except UqregError:  # such as the logarithm of a negative number
             continue
     return within, (-np.inf, np.inf)
+
+
+def _same_branch(grid: Array, mean: Array, low: float, high: float) -> Array:
+    """Cut the grid where the curve turns back beyond the data, at a peak or a pole."""
+    steps = np.diff(mean)
+    steps[np.abs(steps) < 1e-12 * np.abs(mean[1:])] = 0
+    start, end = np.searchsorted(grid, [low, high])
+    before = np.flatnonzero(steps[:start] * steps[start] < 0)
+    after = np.flatnonzero(steps[end:] * steps[end - 1] < 0)
+    return grid[before.max(initial=-1) + 1 : end + after.min(initial=len(grid)) + 1]
 
 
 def _cells(

@@ -3,7 +3,9 @@
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from sklearn.utils import column_or_1d
 
 from uqreg.arrays import Array
 from uqreg.combine.resampling import final_step, indexable
@@ -64,6 +66,8 @@ class Wrapper(Regressor):
         target = read_target(self, table, y, self._named_response())
         if len(target.columns) > 1:
             raise UqregError(f"{type(self).__name__} takes one target; y has several columns.")
+        if isinstance(y, np.ndarray) and y.ndim == 2:
+            column_or_1d(y, warn=True)  # scikit-learn asks this of a regressor with one target
         ((name, column),) = target.columns.items()
         weights = read_weights(sample_weight, table.index)
         observed = Observations.read(table, column, weights, Response(), self._roles())

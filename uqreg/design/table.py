@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 import narwhals.dependencies
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from sklearn.utils import check_array
 
 from uqreg.arrays import Array
@@ -90,7 +91,9 @@ class Table:
             objects = self._objects(name)
             result = self._parsed(name, objects, pd.to_numeric(objects, errors="coerce"), "number")
         if np.isinf(result).any():
-            raise UqregError(f"Column {name!r} is infinite in {self.rows_named(np.isinf(result))}.")
+            raise UqregError(
+                f"Column {name!r} is infinite (inf) in {self.rows_named(np.isinf(result))}."
+            )
         return result
 
     def days(self, name: str) -> Array:
@@ -186,7 +189,7 @@ def as_pandas(data: Any) -> Any:
     """Convert other libraries' frames and series, and dicts; return anything else as it is."""
     if isinstance(data, pd.DataFrame | pd.Series | np.ndarray):
         return data
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and not scipy.sparse.issparse(data):
         return pd.DataFrame(data)
     if narwhals.dependencies.is_into_dataframe(data) or narwhals.dependencies.is_into_series(data):
         return narwhals.from_native(data, allow_series=True).to_pandas()

@@ -22,6 +22,15 @@ class View(NamedTuple):
     extras: Array  # (n, e) the other outputs, averaged: the log noise level, or a family's
     mixture: Array | None  # (m, n, outputs) of the committee that has a mixture head
 
+    @property
+    def spread(self) -> Array:
+        """The members' variance."""
+        return np.vecdot(self.deviations, self.deviations)
+
+    def scaled_to(self, variance: Array) -> Array:
+        """Rescale each row's deviations so that their squares add up to `variance`."""
+        return self.deviations * np.sqrt(variance / np.maximum(self.spread, 1e-300))[:, None]
+
 
 class HeldOut(NamedTuple):
     """What the blend says about training rows, from members that did not see them."""
@@ -48,6 +57,13 @@ class Blend:
     def linear_share(self) -> float:
         """The share of the linear fit."""
         return 0.0 if self.ridge is None else max(float(1 - self.shares.sum()), 0.0)
+
+    def named_shares(self) -> dict[str, float]:
+        """Add up the shares by recipe."""
+        shares = {"linear": self.linear_share}
+        for committee, share in zip(self.committees, self.shares.tolist(), strict=True):
+            shares[committee.recipe.name] = shares.get(committee.recipe.name, 0.0) + share
+        return {name: round(share, 3) for name, share in shares.items()}
 
     def _extras(self, outputs: Sequence[Array], rows: int) -> Array:
         """Average members' other outputs. Without a family, that is the log of the noise level."""
@@ -77,9 +93,7 @@ class Blend:
         )
         return View(mean, deviations, self._extras(outputs, len(x)), self._mixture(outputs))
 
-    def held_out(
-        self, outputs: Sequence[Array], folds: Sequence[Folds], line: tuple[Array, Array, Array]
-    ) -> HeldOut:
+    def held_out(self, outputs: Sequence[Array], folds: Sequence[Folds], line: Array) -> HeldOut:
         """Combine all members' outputs on training rows.
 
         `line` is the linear fit's left-out mean, that mean's variance, and its fitted mean.

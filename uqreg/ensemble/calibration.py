@@ -95,12 +95,10 @@ class NormalCalibration:
         # The floor keeps one wild row from setting the scale of all the others.
         return np.log(density.sum(axis=(1, 2)) + 1e-12 / np.sqrt(self.level)) - LOG_SQRT_2PI
 
-    def block(self, view: View, stretches: Array, precision: Array) -> NormalBlock:
+    def block(self, view: View, unfamiliar: Array, precision: Array) -> NormalBlock:
         """Build the posterior of new rows, for a standardised target."""
-        spread = np.vecdot(view.deviations, view.deviations)
-        epistemic, aleatoric = self.variances(spread, view.extras[:, 0])
-        basis = view.deviations * np.sqrt(epistemic / np.maximum(spread, 1e-300))[:, None]
-        basis = np.hstack([basis, stretches])
+        epistemic, aleatoric = self.variances(view.spread, view.extras[:, 0])
+        basis = np.hstack([view.scaled_to(epistemic), unfamiliar])
         scales = np.sqrt(_ERROR_VARIANCES)[:, None] * np.ones(basis.shape[1])
         centers = np.repeat(view.mean[:, None], len(scales), axis=1)
         return NormalBlock(
@@ -117,7 +115,7 @@ def new_row_residuals(task: NormalTask, held: HeldOut, rows: Array) -> Array:
 
 
 def calibrate_normal(
-    task: NormalTask, held: HeldOut, rows: Array, *, free_shape: bool, rounding: float
+    task: NormalTask, held: HeldOut, rows: Array, *, free_shape: bool
 ) -> NormalCalibration:
     """Fit the level, the variation and the shape of the errors by penalised likelihood."""
     y, precision, weights = (
@@ -129,7 +127,7 @@ def calibrate_normal(
     mean_square = np.average(precision * residuals**2, weights=weights) + 1e-24
     span = float(np.average(log_noise, weights=weights)), log_noise.min() - 0.3, log_noise.max() + 1
     # A target that is predicted well within its grid is no rounded measurement.
-    floor = 0.45 * rounding if mean_square > (0.25 * rounding) ** 2 else 0.0
+    floor = task.floor if mean_square > (0.25 * task.rounding) ** 2 > 0 else 0.0
 
     def build(
         level: float, power: float, trust: float, tail: float, skew: float
@@ -168,14 +166,14 @@ class MixtureCalibration:
     blur: float  # the members' deviations are drawn again, times this
     floor: float
 
-    def block(self, outputs: Array, stretches: Array) -> NormalBlock:
+    def block(self, outputs: Array, unfamiliar: Array) -> NormalBlock:
         """Build the posterior of new rows: each member, with its own mixture as noise."""
         log_shares, centers, sds = components(outputs.swapaxes(0, 1), self.floor)
         shares = np.exp(log_shares)
         means = (shares * centers).sum(axis=2)
         members = means.shape[1]
         deviations = (means - means.mean(axis=1, keepdims=True)) / np.sqrt(members - 1)
-        basis = np.hstack([self.blur * deviations, stretches])
+        basis = np.hstack([self.blur * deviations, unfamiliar])
         noise = Noise(shares, centers - means[..., None], sds)
         scales = np.ones((members, basis.shape[1]))
         return NormalBlock(np.full(members, 1 / members), means, basis, scales, noise)
@@ -253,19 +251,12 @@ def calibrate_family(task: FamilyTask, held: HeldOut, rows: Array) -> FamilyCali
     draft = FamilyCalibration(0.0, 0.0, center, np.ones(count), np.zeros(count))
     draft = fit_parameters(draft) if count else draft
     outputs = np.column_stack([held.mean, draft.parameters(held.extras)])
-    score, fitted = (task.surprise(outputs, mean, rows) for mean in (held.mean, held.fitted))
-    share = epistemic_share(score, fitted, weights)
-    # The squared score averages to the information, and variance times information to the odds.
-    information = (
-        -(
-            task.surprise(outputs, held.mean + 0.05, rows)
-            - task.surprise(outputs, held.mean - 0.05, rows)
-        )
-        / 0.1
-    )
+    means = held.mean, held.fitted, held.mean - 0.05, held.mean + 0.05
+    score, fitted, below, above = (task.score(outputs, mean, rows) for mean in means)
+    share, information = epistemic_share(score, fitted, weights), (below - above) / 0.1
     information = weights * np.maximum(information, 0) + 1e-12
-    target = share * (weights @ score**2) / information.sum()
-    variance = target * weights.sum() / information.sum()
+    # An error of the first output, times the information, is the part of the score that it causes.
+    variance = share * (weights @ score**2) * weights.sum() / information.sum() ** 2
     typical = np.average(held.spread, weights=information) + 1e-12
     draft = replace(draft, stretch=min(0.7 * variance / typical, 30.0), base=0.3 * variance)
     return fit_parameters(draft) if count else draft

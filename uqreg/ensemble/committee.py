@@ -6,7 +6,7 @@ from typing import final
 
 import numpy as np
 
-from uqreg.arrays import Array
+from uqreg.arrays import Array, slices
 from uqreg.ensemble.inputs import Inputs
 from uqreg.ensemble.network import Weights, forward, pad
 from uqreg.ensemble.recipes import Recipe
@@ -25,7 +25,12 @@ class Committee:
 
     def network_inputs(self, inputs: Inputs, x: Array) -> Array:
         """Bound and pad standardised columns."""
-        return pad(inputs.bounded(x, ranks=self.recipe.ranks), self.weights.scale.shape[2])
+        bounded = pad(x, self.weights.scale.shape[2])
+        for run in slices(len(x), 8_192):
+            bounded[run, : x.shape[1]] = inputs.bounded(
+                x[run], self.recipe.clip, ranks=self.recipe.ranks
+            )
+        return bounded
 
     def complete(self, outputs: Array, x: Array) -> Array:
         """Add the base to raw outputs ``(m, n, outputs)``, so that all committees are alike."""
@@ -44,5 +49,5 @@ class Committee:
     def outputs(self, inputs: Inputs, x: Array) -> Array:
         """Evaluate standardised columns with NumPy; the result is ``(m, n, outputs)``."""
         bounded = self.network_inputs(inputs, x)[None]
-        runs = [forward(self._double, bounded[:, at : at + 64]) for at in range(0, len(x), 64)]
+        runs = [forward(self._double, bounded[:, run]) for run in slices(len(x), 128)]
         return self.complete(np.concatenate(runs, axis=1), x)

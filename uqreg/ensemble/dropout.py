@@ -6,7 +6,6 @@ from operator import itemgetter
 from typing import Any, final
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from uqreg.arrays import Array, log_sum_exp, slices
 from uqreg.compiled import precision
@@ -23,6 +22,7 @@ from uqreg.families import GAUSSIAN
 from uqreg.families.base import location_and_spread
 from uqreg.predictive.draws import DrawsBlock
 from uqreg.progress import progress
+from uqreg.threads import single_threaded_blas
 
 _PASSES = 200
 _JUDGED_ROWS = 1_500
@@ -49,7 +49,7 @@ class DropoutPosterior:
     run = 512
 
     def _draws(self, rows: Rows) -> Array:
-        x = self.inputs.bounded(self.inputs.standardised(rows), ranks=False)
+        x = self.inputs.bounded(self.inputs.standardised(rows))
         x = pad(x, self.weights.scale.shape[2])
         return self.center + self.unit * _passes(self.weights, self.masks, x)
 
@@ -111,7 +111,7 @@ class MCDropout(TableRegressor):
         training, rng = distinct_rows(training, least=2), np.random.default_rng(self.random_state)
         fits = []
         with progress("Training", len(self.rates), self.verbose) as advance:
-            with threadpool_limits(1, "blas"), precision(double=False):
+            with single_threaded_blas(), precision(double=False):
                 for rate in self.rates:
                     fits.append((*_fit_rate(training, rate, self.effort, rng), rate))
                     advance(1)
@@ -135,7 +135,7 @@ def _fit_rate(
     budget = plan_budget(effort, count, max(x.shape[1], 1))
     recipe = Recipe("dropout", (0.1, 0.6), decay=0.05, dropout=rate)
     start = initial_weights(recipe, budget, (MEMBERS, x.shape[1], 1), rng)
-    x = pad(inputs.bounded(x, ranks=False), padded_columns(x.shape[1]))
+    x = pad(inputs.bounded(x), padded_columns(x.shape[1]))
 
     fold, judged = deal_folds(count, rng)[0], np.arange(0, count, -(-count // _JUDGED_ROWS))
     trains_on = fold != np.arange(MEMBERS)[:, None]  # the members after the folds see every row

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from uqreg.arrays import Array
 from uqreg.design.design import Rows
@@ -18,6 +17,7 @@ from uqreg.errors import UqregError, check_choice
 from uqreg.estimator import TableRegressor
 from uqreg.families import FAMILIES, GAUSSIAN, Family, Support, get_family
 from uqreg.progress import progress
+from uqreg.threads import single_threaded_blas
 
 
 class DeepEnsemble(TableRegressor):
@@ -121,8 +121,7 @@ class DeepEnsemble(TableRegressor):
         previous = None
         if training.rows.design is getattr(self, "design_", None) and len(self.memory_.folds):
             previous = Fit(self.posterior_, self.diagnostics_, self.memory_)
-        # The matrices on the host are tiny, and idle BLAS threads would spin against XLA's.
-        with progress("Training", 1.0, self.verbose) as advance, threadpool_limits(1, "blas"):
+        with progress("Training", 1.0, self.verbose) as advance, single_threaded_blas():
             options = Options(
                 family, self.effort, np.random.default_rng(self.random_state), advance
             )
@@ -138,8 +137,8 @@ class DeepEnsemble(TableRegressor):
         if self.family not in ("auto", "gaussian"):
             raise UqregError("With x_err, an ensemble's family is gaussian.")
         rng, fits = np.random.default_rng(self.random_state), CHAINS * (ROUNDS + 1)
-        with progress("Training", fits, self.verbose) as advance, threadpool_limits(1, "blas"):
-            options = Options(GAUSSIAN, "low", rng, lambda share: advance(2 * share))
+        with progress("Training", fits, self.verbose) as advance, single_threaded_blas():
+            options = Options(GAUSSIAN, "low", rng, advance)
             posterior = fit_imputed(
                 training, lambda each: fit_ensemble(each, options).posterior, rng
             )

@@ -11,7 +11,6 @@ from uqreg.design.factors import Category, Number
 from uqreg.design.terms import Gaps, Product, Terms
 
 MAX_ONE_HOT = 48
-_CLIP = 3.0
 _RANK_KNOTS = 128
 _SAMPLE = 50_000  # rows enough to place the knots
 _CYCLES = (1.0, 7.0, 365.2425)  # in days
@@ -64,10 +63,10 @@ class Inputs:
         """Read new rows."""
         return np.clip((self._raw(rows)[:, self.kept] - self.mean) / self.sd, -1e6, 1e6)
 
-    def bounded(self, standardised: Array, *, ranks: bool) -> Array:
+    def bounded(self, standardised: Array, clip: float = 5.0, *, ranks: bool = False) -> Array:
         """Squash standardised columns, so that no row can drive a network far off."""
         if not ranks:
-            return standardised / np.sqrt(1 + (standardised / _CLIP) ** 2)
+            return standardised / np.sqrt(1 + (standardised / clip) ** 2)
         ranked = np.empty_like(standardised)
         for column, (knots, values) in enumerate(zip(self.knots, self.knot_ranks, strict=True)):
             ranked[:, column] = np.interp(standardised[:, column], knots, values)

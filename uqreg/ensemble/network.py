@@ -52,7 +52,7 @@ def initial_weights(
     matrices.append(np.zeros((members, budget.width, outputs)))
     return Weights(
         np.tile(np.arange(columns) < inputs, (members, 1, 1)).astype(np.float32),
-        np.float32(2 * recipe.wave_size * (frequency / low) ** -0.4),
+        np.float32((frequency / low) ** -0.4),
         np.float32(frequency),
         np.float32(rng.random(waves)),
         tuple(np.float32(matrix) for matrix in matrices),

@@ -1,5 +1,6 @@
 """The fitted ensemble: NumPy arrays that evaluate new rows."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import final
@@ -10,9 +11,9 @@ from uqreg.arrays import Array
 from uqreg.design.design import Rows
 from uqreg.ensemble.blend import Blend, View
 from uqreg.ensemble.calibration import FamilyCalibration, MixtureCalibration, NormalCalibration
-from uqreg.ensemble.gaps import EmptyStretches
 from uqreg.ensemble.heads import FamilyHead, FamilyScales
 from uqreg.ensemble.inputs import Inputs
+from uqreg.ensemble.unfamiliar import EmptyStretches, Novelty
 from uqreg.predictive.block import Block, Unknown
 from uqreg.predictive.draws import DrawsBlock
 from uqreg.predictive.normal import Noise, NormalBlock
@@ -23,19 +24,30 @@ _MAX_LINK_SD = 1.5  # through a log link, more would make the mean absurd
 
 
 @dataclass(frozen=True)
-class _Networks:
+class _Networks(ABC):
     inputs: Inputs
     blend: Blend
     stretches: EmptyStretches
+    novelty: Novelty
 
     run = 512
 
-    def _evaluate(self, rows: Rows) -> tuple[View, Array, list[Unknown]]:
-        def mean(tried: Rows) -> Array:
-            return self.blend.view(self.inputs, self.inputs.standardised(tried)).mean
+    @abstractmethod
+    def _epistemic(self, view: View) -> Array:
+        """Compute the calibrated variance of the first output."""
 
+    def _first_output(self, rows: Rows) -> Array:
+        return self.blend.view(self.inputs, self.inputs.standardised(rows)).mean
+
+    def _evaluate(self, rows: Rows) -> tuple[View, Array, list[Unknown]]:
+        """Return the blend's view, loadings for the rows' unfamiliarity, and unknown effects."""
         x = self.inputs.standardised(rows)
-        return self.blend.view(self.inputs, x), self.stretches.loadings(x), rows.unknowns(mean)
+        view = self.blend.view(self.inputs, x)
+        inflation = self.novelty.inflation(self.inputs.bounded(x))
+        added = self._epistemic(view) * inflation * self.blend.shares.sum() ** 2
+        # No amount of novelty is worth more than the target's own variance.
+        unfamiliar = np.hstack([view.scaled_to(added / (1 + added)), self.stretches.loadings(x)])
+        return view, unfamiliar, rows.unknowns(self._first_output)
 
 
 @final
@@ -49,9 +61,19 @@ class NormalEnsemble(_Networks):
     calibration: NormalCalibration
     mixture: MixtureCalibration | None
 
+    def _epistemic(self, view: View) -> Array:
+        return self.calibration.variances(view.spread, view.extras[:, 0])[0]
+
+    def point(self, rows: Rows) -> Array:
+        """Predict the mean alone."""
+        if self.mixture is not None:
+            return self.block(rows).mean
+        rate = self.center + self.unit * self._first_output(rows) + rows.known.get("offset", 0.0)
+        return rate * rows.known.get("exposure", 1.0)
+
     def block(self, rows: Rows) -> Block:
         """Evaluate a run of rows."""
-        view, stretches, unknowns = self._evaluate(rows)
+        view, unfamiliar, unknowns = self._evaluate(rows)
         exposure = rows.known.get("exposure", np.ones(len(rows)))
         origin = (self.center + rows.known.get("offset", 0.0)) * exposure
         factor = self.unit * exposure
@@ -67,11 +89,11 @@ class NormalEnsemble(_Networks):
             )
 
         plain = in_target_units(
-            self.calibration.block(view, stretches, exposure / self.mean_exposure)
+            self.calibration.block(view, unfamiliar, exposure / self.mean_exposure)
         )
         if self.mixture is None or view.mixture is None:
             return plain
-        mixed = in_target_units(self.mixture.block(view.mixture, stretches))
+        mixed = in_target_units(self.mixture.block(view.mixture, unfamiliar))
         return PooledBlock((plain, mixed), np.array([1 - self.mixture.share, self.mixture.share]))
 
 
@@ -92,12 +114,13 @@ class FamilyEnsemble(_Networks):
     scales: FamilyScales
     calibration: FamilyCalibration
 
+    def _epistemic(self, view: View) -> Array:
+        return self.calibration.variance(view.spread)
+
     def block(self, rows: Rows) -> Block:
         """Evaluate a run of rows."""
-        (view, stretches, unknowns), family = self._evaluate(rows), self.head.family
-        spread = np.vecdot(view.deviations, view.deviations)
-        factor = np.sqrt(self.calibration.variance(spread) / np.maximum(spread, 1e-300))
-        basis = self.scales.unit * np.hstack([view.deviations * factor[:, None], stretches])
+        (view, unfamiliar, unknowns), family = self._evaluate(rows), self.head.family
+        basis = self.scales.unit * np.hstack([view.scaled_to(self._epistemic(view)), unfamiliar])
         if family.link_name == "log":
             basis /= (1 + (np.vecdot(basis, basis)[:, None] / _MAX_LINK_SD**2) ** 2) ** 0.25
 

@@ -1,7 +1,7 @@
 """The linear member of the ensemble: Bayesian ridge regression, its penalty set by evidence."""
 
 from dataclasses import dataclass
-from typing import final
+from typing import NamedTuple, final
 
 import numpy as np
 
@@ -24,6 +24,15 @@ class Ridge:
         return linear(x, self.coef), linear(x, self.root)
 
 
+class Line(NamedTuple):
+    """A ridge fit, and what it says of each training row."""
+
+    ridge: Ridge
+    left_out: Array  # the prediction had the row been left out
+    variance: Array  # of that prediction
+    fitted: Array
+
+
 def linear(x: Array, coef: Array) -> Array:
     """Apply coefficients whose first row is the intercept's."""
     return x @ coef[1:] + coef[0]
@@ -43,8 +52,8 @@ def _precision(moments: Array, penalty: float) -> Array:
     return moments[:-1, :-1] + np.diag([1e-9] + [penalty] * (len(moments) - 2))
 
 
-def fit_ridge(x: Array, y: Array, weights: Array) -> tuple[Ridge, Array, Array]:
-    """Fit all rows; also return each row's leave-one-out prediction and its variance."""
+def fit_ridge(x: Array, y: Array, weights: Array) -> Line:
+    """Fit all rows."""
     count, moments = len(y), _moments(x, y, weights)
     centred = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]) / moments[0, 0]
     values, vectors = np.linalg.eigh(centred[:-1, :-1])
@@ -63,7 +72,8 @@ def fit_ridge(x: Array, y: Array, weights: Array) -> tuple[Ridge, Array, Array]:
     for run in slices(count, 8_192):
         fitted[run], unit[run] = linear(x[run], coef), (linear(x[run], root) ** 2).sum(axis=1)
     rest = np.maximum(1 - weights * unit, 1e-6)
-    return Ridge(coef, root * noise**0.5, penalty), y - (y - fitted) / rest, noise * unit / rest
+    ridge = Ridge(coef, root * noise**0.5, penalty)
+    return Line(ridge, y - (y - fitted) / rest, noise * unit / rest, fitted)
 
 
 def fold_ridges(x: Array, y: Array, weights: Array, trains_on: Array, penalty: float) -> Array:

@@ -11,6 +11,7 @@ from uqreg.ensemble.task import Task
 _STEP = 1 / 20
 _LEAST_SHARE = 0.1
 _PRICE_OF_NETWORKS = 2.0  # nats in all; covers the optimism of choosing checkpoints
+_PRICE_OF_FAVOURITES = 10.0  # few rows cannot tell recipes apart, and then an even blend is best
 
 
 class Candidate(NamedTuple):
@@ -27,8 +28,10 @@ def stack(task: Task, candidates: Sequence[Candidate], rows: Array) -> Array:
 
     def loss(shares: Array) -> float:
         blend = np.tensordot(shares, outputs, 1)
-        price = _PRICE_OF_NETWORKS * (shares @ is_network) / len(rows)
-        return task.loss(blend, shares**2 @ removed, rows) + price
+        price = _PRICE_OF_NETWORKS * (shares @ is_network)
+        own = shares[is_network]
+        price += _PRICE_OF_FAVOURITES * (own @ own - own.sum() ** 2 / max(len(own), 1))
+        return task.loss(blend, shares**2 @ removed, rows) + price / len(rows)
 
     single = np.eye(len(candidates))
     shares = min(single, key=loss)
@@ -44,5 +47,5 @@ def stack(task: Task, candidates: Sequence[Candidate], rows: Array) -> Array:
         if best is shares:
             break
         shares = best
-    shares = np.where(shares > min(_LEAST_SHARE - 1e-9, shares.max() / 2), shares, 0.0)
+    shares = np.where(shares > min(_LEAST_SHARE, shares.max() / 3) - 1e-9, shares, 0.0)
     return shares / shares.sum()

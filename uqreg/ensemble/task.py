@@ -7,6 +7,7 @@ from typing import Any, final
 import numpy as np
 
 from uqreg.arrays import Array, log_sum_exp
+from uqreg.design.training import Training
 from uqreg.ensemble.folds import Folds
 from uqreg.ensemble.heads import (
     FamilyHead,
@@ -15,8 +16,10 @@ from uqreg.ensemble.heads import (
     NormalHead,
     Targets,
     mixture_log_terms,
-    noise_sd,
 )
+from uqreg.ensemble.ridge import Line, fit_ridge
+from uqreg.families import Family
+from uqreg.families.base import location_and_spread
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,6 @@ class Task(ABC):
         `removed` is variance of the first output that a whole committee would not have.
         """
 
-    @abstractmethod
-    def surprise(self, outputs: Array, mean: Array, rows: Array) -> Array:
-        """Compute residuals of `mean`, standardised as `outputs` would have it."""
-
     @property
     @abstractmethod
     def outputs(self) -> int:
@@ -57,9 +56,29 @@ class Task(ABC):
 class NormalTask(Task):
     """A continuous target with mean 0 and deviation 1, and no family chosen yet."""
 
-    floor: float  # no mixture component is narrower
+    center: float
+    unit: float
+    rounding: float  # the step of the grid that the target lies on, or 0
+    line: Line
 
     outputs = 2
+
+    @classmethod
+    def of(cls, training: Training, x: Array, scale: tuple[float, float] | None) -> "NormalTask":
+        """Standardise the target, by a given centre and unit if there are any."""
+        weights = training.weights / training.weights.mean()
+        precision = np.broadcast_to(training.exposure / np.mean(training.exposure), len(x))
+        center, unit = scale or location_and_spread(training.rate, weights * precision)
+        # Rounded as the networks will see it, so that the target's units change nothing.
+        y = ((training.rate - center) / unit).astype("f").astype(float)
+        rounding = 0.0 if training.rows.known else _grid_step(y)
+        line = fit_ridge(x, y, weights * precision)
+        return cls(x, weights, {"y": y, "precision": precision}, center, unit, rounding, line)
+
+    @property
+    def floor(self) -> float:
+        """The least width of a mixture's component, which keeps it from spiking on ties."""
+        return max(0.45 * self.rounding, 0.003)
 
     def head(self, *, mixture: bool) -> tuple[Head, Any]:
         return NormalHead(mixture), np.float32(self.floor)
@@ -73,10 +92,6 @@ class NormalTask(Task):
         kept = max(1 - weights @ (self.targets["precision"][rows] * removed) / mean_square, 0.5)
         typical = weights @ np.sqrt(squares) + 1e-15
         return float(np.log(kept) / 2 + np.log(mean_square) / 4 + np.log(typical) / 2)
-
-    def surprise(self, outputs: Array, mean: Array, rows: Array) -> Array:
-        residuals = (self.targets["y"][rows] - mean) * np.sqrt(self.targets["precision"][rows])
-        return residuals / noise_sd(outputs)
 
     def judge(self, outputs: Array, folds: Folds, rows: Array) -> float:
         if outputs.shape[2] == self.outputs:
@@ -93,6 +108,20 @@ class FamilyTask(Task):
 
     family_head: FamilyHead
     scales: FamilyScales
+
+    @classmethod
+    def of(
+        cls, training: Training, x: Array, family: Family, scales: FamilyScales | None
+    ) -> "FamilyTask":
+        """Scale the outputs to the target, unless `scales` are given."""
+        typical, weights = training.typical_response(family), training.weights
+        parameters = family.parameters(typical, weights)
+        ranges = np.array([(p.start, p.lower, p.upper) for p in parameters.values()]).reshape(-1, 3)
+        scales = scales or FamilyScales(*family.scale(typical, weights), ranges)
+        targets = {"y": training.y, **training.rows.known}
+        return cls(
+            x, weights / weights.mean(), targets, FamilyHead(family, tuple(parameters)), scales
+        )
 
     @property
     def outputs(self) -> int:
@@ -111,7 +140,17 @@ class FamilyTask(Task):
     def loss(self, outputs: Array, removed: Array | float, rows: Array) -> float:
         return -float(np.average(self.log_lik(outputs, rows), weights=self.weights[rows]))
 
-    def surprise(self, outputs: Array, mean: Array, rows: Array) -> Array:
+    def score(self, outputs: Array, mean: Array, rows: Array) -> Array:
         """Compute the score of the first output: the residual over the variance, roughly."""
         below, above = (np.column_stack([mean + step, outputs[:, 1:]]) for step in (-1e-4, 1e-4))
         return (self.log_lik(above, rows) - self.log_lik(below, rows)) / 2e-4
+
+
+def _grid_step(y: Array) -> float:
+    """Measure the usual distance from a value to its neighbours, if most values are tied."""
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) < 2 or counts[counts > 1].sum() < 0.5 * len(y):
+        return 0.0
+    gaps = np.diff(values)
+    nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
+    return float(np.median(np.repeat(nearest, counts)))

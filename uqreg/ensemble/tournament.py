@@ -7,19 +7,24 @@ from typing import NamedTuple
 import numpy as np
 
 from uqreg.arrays import Array
-from uqreg.compiled import in_threads, precision
+from uqreg.compiled import precision
 from uqreg.ensemble import training
+from uqreg.ensemble.blend import Blend, HeldOut
 from uqreg.ensemble.committee import Committee
-from uqreg.ensemble.folds import MEMBERS, PARTITIONS, Folds, deal_folds
+from uqreg.ensemble.folds import MEMBERS, PARTITIONS, Folds, Memory, deal_folds
 from uqreg.ensemble.heads import COMPONENTS
 from uqreg.ensemble.inputs import Inputs
 from uqreg.ensemble.network import Weights, initial_weights
 from uqreg.ensemble.recipes import Budget, Recipe
 from uqreg.ensemble.ridge import fold_ridges, linear
-from uqreg.ensemble.stacking import Candidate
-from uqreg.ensemble.task import FamilyTask, Task
+from uqreg.ensemble.stacking import Candidate, stack
+from uqreg.ensemble.task import FamilyTask, NormalTask, Task
+from uqreg.threads import in_threads
 
+_SECOND_SPEED = 0.4  # of the learning rate, when training goes on
 _JUDGED_ROWS = 3_000
+_LEAST_ROWS = 10  # with fewer, the linear fit stands alone
+_LEAST_ROWS_FOR_MIXTURE = 400
 
 
 class Entry(NamedTuple):
@@ -52,18 +57,75 @@ class Tournament:
     rng: np.random.Generator
     advance: Callable[[float], None]
 
-    def newcomer(self, recipe: Recipe, ridge: tuple[float, float] | None) -> Bout:
-        """Draw a committee and its folds. `ridge` is the linear fit's penalty and error."""
+    def hold(self, *, may_mix: bool) -> list[Entry]:
+        """Play both rounds."""
+        task, budget = self.task, self.budget
+        if isinstance(task, NormalTask) and (len(task.x) < _LEAST_ROWS or not task.x.shape[1]):
+            return []
+        newcomers = [self._newcomer(recipe) for recipe in budget.recipes * budget.repeats]
+        entries = self._play(newcomers, 0.5 if budget.more_steps else 1.0)
+        if not budget.more_steps:
+            return entries
+
+        blend, held, kept = self.blend(entries)
+        ranked = sorted(zip(blend.shares, kept, strict=True), key=lambda pair: -pair[0])
+        bouts = [
+            Bout(entry.committee, entry.folds, budget.more_steps, _SECOND_SPEED)
+            for share, entry in ranked
+            if entry.improving and share >= 0.25 / budget.repeats
+        ]
+        if may_mix and isinstance(task, NormalTask) and _wants_mixture(task, held, self.assessed):
+            start = next(e for e in [*(e for _, e in ranked), *entries] if e.committee.base is None)
+            mixed = Bout(self._with_mixture(start.committee), start.folds, budget.more_steps)
+            bouts = [mixed, *(bout for bout in bouts if bout.folds is not start.folds)]
+        bouts = bouts[: 2 * budget.repeats]
+        resting = [entry for entry in entries if all(entry.folds is not b.folds for b in bouts)]
+        return resting + self._play(bouts, 0.5)
+
+    def resume(self, blend: Blend, memory: Memory, hashes: Array) -> list[Entry]:
+        """Train a little more. Known rows keep their folds, so held-out rows stay unseen."""
+        at = np.searchsorted(memory.hashes, hashes).clip(max=len(memory.hashes) - 1)
+        known, bouts = memory.hashes[at] == hashes, []
+        steps = int(self.budget.first_steps * min(0.1 + 3 * (1 - known.mean()), 2))
+        for committee, before in zip(blend.committees, memory.folds, strict=True):
+            fold = np.where(known, before[:, at], deal_folds(len(hashes), self.rng))
+            bouts.append(Bout(committee, Folds(fold, self.repeated), steps, speed=0.2))
+        return self._play(bouts, 1.0)
+
+    def blend(self, entries: Sequence[Entry]) -> tuple[Blend, HeldOut, list[Entry]]:
+        """Weigh the committees; return the blend, its held-out view and the entries in it."""
+        task, rows = self.task, self.assessed
+        candidates = [
+            Candidate(*entry.folds[rows].as_new(entry.outputs[..., : task.outputs]))
+            for entry in entries
+        ]
+        ridge, line = None, np.zeros((3, len(rows)))
+        if isinstance(task, NormalTask):
+            ridge, line = task.line.ridge, np.array(task.line[1:])[:, rows]
+            candidates.append(Candidate(np.outer(line[0], [1, 0]), 0 * line[0], is_network=False))
+        shares = stack(task, candidates, rows)[: len(entries)]
+        # A mixture head is judged later, by its density; and some network must say where noise is.
+        needed = np.array([entry.outputs.shape[2] > task.outputs for entry in entries], dtype=bool)
+        needed[:1] |= not shares.any()
+        shares = np.maximum(shares, 1e-9 * needed)
+        kept = [entry for entry, share in zip(entries, shares, strict=True) if share]
+        blend = Blend(tuple(e.committee for e in kept), shares[shares > 0], ridge, task.outputs - 1)
+        held = blend.held_out([e.outputs for e in kept], [e.folds[rows] for e in kept], line)
+        return blend, held, kept
+
+    def _newcomer(self, recipe: Recipe) -> Bout:
+        """Draw a committee and its folds."""
         task, folds = self.task, Folds(deal_folds(len(self.repeated), self.rng), self.repeated)
         shape = MEMBERS, task.x.shape[1], task.outputs
         committee = Committee(recipe, initial_weights(recipe, self.budget, shape, self.rng))
-        if recipe.on_ridge and ridge is not None:
-            weights = task.weights * task.targets["precision"]
-            base = fold_ridges(task.x, task.targets["y"], weights, folds.trains_on, ridge[0])
-            committee = replace(committee, base=base, unit=max(ridge[1], 1e-9))
+        if recipe.on_ridge and isinstance(task, NormalTask):
+            y, weights = task.targets["y"], task.weights * task.targets["precision"]
+            base = fold_ridges(task.x, y, weights, folds.trains_on, task.line.ridge.penalty)
+            error = float(np.sqrt(np.mean((y - task.line.left_out) ** 2)))
+            committee = replace(committee, base=base, unit=max(error, 1e-9))
         return Bout(committee, folds, self.budget.first_steps)
 
-    def with_mixture(self, committee: Committee) -> Committee:
+    def _with_mixture(self, committee: Committee) -> Committee:
         """Add outputs for a mixture whose components start spread over the target."""
         weights, y = committee.weights, self.task.targets["y"]
         centers = np.quantile(y, (np.arange(COMPONENTS) + 0.5) / COMPONENTS)
@@ -73,7 +135,7 @@ class Tournament:
         layers = (*weights.matrices[:-1], matrix), (*weights.biases[:-1], bias)
         return replace(committee, weights=Weights(*weights[:4], *layers))
 
-    def play(self, bouts: Sequence[Bout], share_of_work: float) -> list[Entry]:
+    def _play(self, bouts: Sequence[Bout], share_of_work: float) -> list[Entry]:
         """Train committees side by side."""
         steps = PARTITIONS * sum(bout.steps for bout in bouts)
         per_block = share_of_work * training.BLOCK / max(steps, 1)
@@ -84,13 +146,6 @@ class Tournament:
 
         seeds = self.rng.integers(2**62, size=len(bouts))
         return in_threads(run, zip(bouts, map(np.random.default_rng, seeds), strict=True))
-
-    def candidate(self, entry: Entry) -> Candidate:
-        """Describe a committee for stacking."""
-        outputs, removed = entry.folds[self.assessed].as_new(
-            entry.outputs[..., : self.task.outputs]
-        )
-        return Candidate(outputs, removed)
 
     def _train(self, bout: Bout, rng: np.random.Generator, tick: Callable[[], None]) -> Entry:
         task, (committee, folds, steps, speed) = self.task, bout
@@ -118,3 +173,15 @@ class Tournament:
         )
         outputs = outputs_on(self.assessed, weights)
         return Entry(replace(committee, weights=weights), folds, outputs, improving)
+
+
+def _wants_mixture(task: NormalTask, held: HeldOut, rows: Array) -> bool:
+    """Tell whether noise matters here, and is too skewed or too flat for a bell's shape."""
+    residuals = task.targets["y"][rows] - held.mean
+    if len(rows) < _LEAST_ROWS_FOR_MIXTURE or residuals.std() < max(0.2, 2.5 * task.floor):
+        return False
+    z = residuals * np.exp(-held.extras[:, 0])
+    low, lower, middle, upper, high = np.quantile(z, [0.05, 0.25, 0.5, 0.75, 0.95])
+    skew, flatness = (high + low - 2 * middle) / (high - low), (upper - lower) / (high - low)
+    error = 1 / np.sqrt(len(rows))
+    return bool(abs(skew) > 0.05 + 2 * error or flatness > 0.43 + error)

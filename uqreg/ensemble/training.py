@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from uqreg.arrays import AnyArray, Array, slices
-from uqreg.compiled import in_threads, precision
+from uqreg.compiled import precision
 from uqreg.ensemble import optimiser
 from uqreg.ensemble.folds import FOLDS, MEMBERS
 from uqreg.ensemble.heads import FamilyHead, Head, Targets
 from uqreg.ensemble.network import DEPTH, Weights, forward
 from uqreg.ensemble.recipes import Recipe
+from uqreg.threads import in_threads
 
 BLOCK = 20  # steps in one compiled call
 _OBSERVE_EVERY = 2

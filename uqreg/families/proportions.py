@@ -6,7 +6,7 @@ from typing import ClassVar, final
 import numpy as np
 import scipy.special
 
-from uqreg.arrays import AnyArray, Array, namespaces
+from uqreg.arrays import TINY, AnyArray, Array, namespaces
 from uqreg.families.base import COUNTS, Aux, Family, Parameter, Support
 from uqreg.families.positive import precision_parameter
 
@@ -107,4 +107,4 @@ class Beta(Proportion):
         return share * (1 - share) / (1 + aux["phi"])
 
     def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
-        return rng.beta(*self._shapes(eta, aux))
+        return rng.beta(*self._shapes(eta, aux)).clip(TINY, 1 - 2**-53)

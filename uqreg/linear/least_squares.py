@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 import scipy.linalg
 
-from uqreg.arrays import Array, mean_and_sd, slices
+from uqreg.arrays import Array, mean_and_sd
 from uqreg.design.design import Rows
 from uqreg.errors import UqregError
 from uqreg.predictive.student import StudentBlock
@@ -62,10 +62,9 @@ class LeastSquares:
         """Predict the mean for one unit of exposure."""
         return self.centred(rows) @ self.coef + rows.known.get("offset", 0.0)
 
-    def means(self, rows: Rows) -> Array:
-        """Predict the mean, a run of rows at a time."""
-        rates = [self.rate(rows[run]) for run in slices(len(rows), self.run)]
-        return np.concatenate(rates) * rows.known.get("exposure", 1.0)
+    def point(self, rows: Rows) -> Array:
+        """Predict the mean, which exists even with no degrees of freedom."""
+        return self.rate(rows) * rows.known.get("exposure", 1.0)
 
     def determines(self, contrasts: Array) -> bool:
         """Tell whether the rows fix each of ``contrasts @ coef``, for the raw columns."""

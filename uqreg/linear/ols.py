@@ -137,13 +137,6 @@ class OLS(TableRegressor):
             "diagnostics_": {"method": "least squares", "rank": chosen.rank, "df_resid": fit.df},
         }
 
-    def _point(self, X: Any) -> Array:
-        # The mean needs no estimate of the noise, so it exists even with no degrees of freedom.
-        table = self._table(X)
-        if hasattr(self, "n_targets_"):
-            return np.column_stack([model._point(table) for model in self.estimators_.values()])
-        return self.posterior_.means(self._rows(table))
-
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Tabulate the coefficients and the noise, in the user's units.
 

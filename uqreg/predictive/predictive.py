@@ -15,6 +15,7 @@ from uqreg.families import Support
 from uqreg.predictive.block import Block, Moments, Sampler
 from uqreg.predictive.law import Law
 from uqreg.predictive.totals import TotalBlock
+from uqreg.threads import over_runs
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 
@@ -62,8 +63,12 @@ class Predictive:
 
     def _collect(self, compute: Callable[[Block, slice], Any]) -> Array:
         """Join the results of every block along their last axis."""
-        parts = [np.asarray(compute(block, rows), float) for rows, block in self._blocks()]
-        return np.concatenate(parts, axis=-1)
+        parts = over_runs(lambda rows: compute(self._block(rows), rows), len(self), self._run)
+        return np.concatenate(parts, axis=-1, dtype=float)
+
+    def _draw(self, count: int, random_state: Seed, *, noise: bool) -> Array:
+        sampler = _sampler(count, random_state)  # one stream, so one block after another
+        return np.vstack([block.sample(sampler, noise=noise) for _, block in self._blocks()]).T
 
     def _per_row(self, name: str, values: ArrayLike) -> Array:
         array = np.asarray(values, dtype=float)
@@ -170,6 +175,9 @@ class Predictive:
         if levels.ndim > 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
             raise UqregError(f"q must be a number from 0 to 1, or a list of them; got {q!r}.")
         result = self._collect(lambda block, _: [block.law.quantile(p) for p in levels.flat])
+        # Levels that share one floating-point number must not cross by rounding.
+        order = np.argsort(levels.reshape(-1))
+        result[order] = np.maximum.accumulate(result[order], axis=0)
         return result if levels.ndim else result[0]
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
@@ -215,8 +223,7 @@ class Predictive:
         -------
         ndarray of shape (n, rows)
         """
-        sampler = _sampler(n, random_state)
-        return self._collect(lambda block, _: block.sample(sampler, noise=True).T)
+        return self._draw(n, random_state, noise=True)
 
     def sample_mean(self, n: int, random_state: Seed = None) -> Array:
         """Draw the conditional mean jointly: `sample` without its noise.
@@ -231,8 +238,7 @@ class Predictive:
         -------
         ndarray of shape (n, rows)
         """
-        sampler = _sampler(n, random_state)
-        return self._collect(lambda block, _: block.sample(sampler, noise=False).T)
+        return self._draw(n, random_state, noise=False)
 
     def to_frame(self, level: float = 0.9) -> pd.DataFrame:
         """Tabulate the moments and both intervals, on the input's index.

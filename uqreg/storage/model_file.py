@@ -49,7 +49,7 @@ _CLASSES = {
     "ensemble.dropout": ["DropoutPosterior", "MCDropout"],
     "ensemble.estimator": ["DeepEnsemble"],
     "ensemble.folds": ["Memory"],
-    "ensemble.gaps": ["EmptyStretches"],
+    "ensemble.unfamiliar": ["EmptyStretches", "Novelty"],
     "ensemble.heads": ["FamilyHead", "FamilyScales"],
     "ensemble.imputation": ["ImputedEnsemble"],
     "ensemble.inputs": ["Inputs", "LevelCodes"],

@@ -1,11 +1,10 @@
-"""Uncertainty where an input has no training values nearby.
+"""Uncertainty about rows unlike any in training, where networks can agree and all be wrong.
 
-Networks can agree with each other in a gap and all be wrong. So each input gets a random slope
-that starts at the nearest training value, as steep as the input matters to the fit.
+Held-out rows cannot measure it, being like the training rows, so it comes from two priors.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 import numpy as np
@@ -14,14 +13,20 @@ from uqreg.arrays import Array
 
 _GAPS = 8  # the widest of each input
 _PROBES = 64
-_STEEPNESS = 0.5
+_STEEPNESS = 1.5
 _SAMPLE = 50_000
+_WAVES = 256
+_USUAL = 0.9  # the share of training rows that count as familiar
 
 
 @final
 @dataclass(frozen=True)
 class EmptyStretches:
-    """The stretches of each standardised input that hold no training value."""
+    """The stretches of each standardised input that hold no training value.
+
+    Each input gets a random slope that starts at the nearest training value, as steep as the
+    input matters to the networks.
+    """
 
     start: Array  # (d, k)
     end: Array  # (d, k)
@@ -59,3 +64,38 @@ class EmptyStretches:
         """Compute each input's part in the error of the mean, with shape ``(n, d)``."""
         depth = np.minimum(x[..., None] - self.start, self.end - x[..., None]).max(axis=2)
         return self.slope * np.maximum(depth, 0.0)
+
+
+@final
+@dataclass(frozen=True)
+class Novelty:
+    """How unusual a combination of inputs is: its leverage among random waves of them."""
+
+    frequency: Array  # (d, waves)
+    phase: Array  # (waves,)
+    root: Array  # (waves, k) scaled so that a familiar row's leverage is under 1
+
+    @classmethod
+    def learn(cls, bounded: Array, rng: np.random.Generator) -> "Novelty":
+        """Measure the training rows' own leverage, each with itself left out."""
+        count = max(bounded.shape[1], 1)
+        frequency = rng.normal(0, count**-0.5, (bounded.shape[1], _WAVES))
+        draft = cls(
+            frequency * np.geomspace(0.5, 2, _WAVES), rng.uniform(0, 7, _WAVES), np.eye(_WAVES)
+        )
+        waves = draft._waves(bounded)
+        values, vectors = np.linalg.eigh(waves.T @ waves)
+        root = vectors / np.sqrt(values.clip(0) + 1e-3)
+        leverage = ((waves @ root) ** 2).sum(axis=1)
+        return replace(draft, root=root / np.sqrt(np.quantile(leverage / (1 - leverage), _USUAL)))
+
+    def _waves(self, bounded: Array) -> Array:
+        turns = (bounded @ self.frequency + self.phase) / (2 * np.pi)
+        # Reduced in float64, the angle is the same in any batch; its cosine is far faster in float32.
+        return np.cos(np.float32(2 * np.pi * (turns - np.round(turns)))).astype(float)
+
+    def inflation(self, bounded: Array) -> Array:
+        """Compute how many times its own size to add to each row's epistemic variance."""
+        leverage = self._waves(bounded) @ self.root
+        excess = np.log(np.maximum(np.vecdot(leverage, leverage), 1.0))
+        return 0.5 * excess + 2 * excess**2

@@ -1,0 +1,131 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.support import line
+from uqreg import OLS, BayesianGLM, BayesianLinear, Conformal, Stack, UqregError, evaluate
+from uqreg.combine.resampling import internal_folds
+
+
+def uneven(n, seed):
+    """Draw rows whose noise OLS gets wrong: skewed, and wider to the right."""
+    rng = np.random.default_rng(seed)
+    X = line(n, seed=seed)[0]
+    return X.assign(side=np.where(X["x"] > 0, "right", "left")), (
+        X["x"] + np.exp(X["x"]) * (rng.exponential(size=n) - 1)
+    ).to_numpy()
+
+
+def covered(p, y, level=0.9):
+    lower, upper = p.interval(level)
+    return (lower <= y) & (y <= upper)
+
+
+def test_stack_weights_follow_the_held_out_likelihood():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(600, 3)), columns=list("abc"))
+    y = np.where(rng.random(600) < 0.5, 4 * X["a"], 4 * X["b"]) + rng.normal(size=600)
+    fixed = {"sigma": "fixed(1)", "coef": "fixed(4)", "Intercept": "fixed(0)"}
+    stack = Stack({name: BayesianLinear(formula=f"~ {name}", priors=fixed) for name in "abc"}).fit(
+        X, y
+    )
+    assert_allclose(list(stack.weights_.values()), [0.5, 0.5, 0], atol=0.06)
+    p = stack.predict_dist({"a": [1.0], "b": [-1.0], "c": [0.0]})
+    assert_allclose([p.epistemic_std[0], p.aleatoric_std[0]], [4, 1], rtol=0.05)
+
+
+def test_stack_refuses_models_that_do_not_add_up():
+    X, y = line(30)
+    y = np.round(np.abs(y)) + 1
+    with pytest.raises(UqregError, match="discrete and continuous"):
+        Stack({"a": OLS(), "b": BayesianGLM(family="poisson")}).fit(X, y)
+    with pytest.raises(UqregError, match="one scale"):
+        Stack({"a": OLS(), "b": OLS(formula="log(y) ~ x")}).fit(X, y)
+
+
+def test_copies_share_an_internal_fold():
+    X, y = line(20)
+    for _, test in internal_folds(5, pd.concat([X] * 3), np.tile(y, 3), np.ones(60), 0):
+        assert set(np.bincount(test % 20)) == {0, 3}
+
+
+def test_split_conformal_covers_exactly_as_theory_says():
+    model = OLS(formula="~ x").fit(*uneven(50, 0))
+    rates = []
+    for seed in range(1, 301):
+        X, y = uneven(124, seed)
+        rates.append(
+            covered(Conformal(model).calibrate(X[:24], y[:24]).predict_dist(X[24:]), y[24:]).mean()
+        )
+    assert np.mean(rates) == pytest.approx(23 / 25, abs=3 * np.std(rates) / 300**0.5)
+
+
+def test_a_small_calibration_set():
+    X, y = line(119)
+    model = OLS().fit(X[19:], y[19:])
+    assert np.isinf(Conformal(model).calibrate(X[:18], y[:18]).predict_dist(X).interval(0.95)).all()
+    p = Conformal(model).calibrate(X[:19], y[:19]).predict_dist(X[:19])
+    lower, upper = p.interval(0.95)
+    assert covered(p, y[:19], 0.95).all()
+    assert np.minimum(y[:19] - lower, upper - y[:19]).min() == pytest.approx(0, abs=1e-6)
+
+
+def test_cross_validation_gives_the_cv_plus_interval():
+    (X, y), (new, _) = uneven(60, 0), uneven(4, 1)
+    folds = [(np.setdiff1d(np.arange(60), test), test) for test in np.split(np.arange(60), 3)]
+    lower, upper = [], []
+    for train, test in folds:
+        model = OLS().fit(X.iloc[train], y[train])
+        pit = model.predict_dist(X.iloc[test]).cdf(y[test])
+        lower.append(model.predict_dist(new).quantile(np.minimum(pit, 1 - pit)))
+        upper.append(model.predict_dist(new).quantile(np.maximum(pit, 1 - pit)))
+    expected = np.sort(np.vstack(lower), axis=0)[5], np.sort(np.vstack(upper), axis=0)[-6]
+    assert_allclose(
+        Conformal(OLS(), cv=folds).fit(X, y).predict_dist(new).interval(0.9), expected, atol=1e-4
+    )
+
+
+def test_coverage_by_group():
+    (X, y), (new, target) = uneven(3_000, 0), uneven(6_000, 1)
+    rates = [
+        pd.Series(covered(Conformal(OLS(), by=by).fit(X, y).predict_dist(new), target))
+        .groupby(new["side"])
+        .mean()
+        for by in (None, "side")
+    ]
+    assert rates[0]["right"] < 0.85
+    assert_allclose(rates[1], 0.9, atol=0.025)
+
+
+def test_coverage_under_covariate_shift():
+    (X, y), (new, target) = uneven(6_000, 0), uneven(30_000, 1)
+    X, new = (each.assign(ratio=np.exp(each["x"])) for each in (X, new))
+    kept = np.random.default_rng(2).random(30_000) < new["ratio"] / np.exp(2)
+    new, target = new[kept], target[kept]
+    assert (
+        evaluate(Conformal(OLS(formula="~ x"), cv=0.5).fit(X, y), new, target)["coverage_90"] < 0.8
+    )
+    weighted = Conformal(OLS(), cv=0.5, shift="ratio").fit(X, y)
+    assert evaluate(weighted, new, target)["coverage_90"] == pytest.approx(0.9, abs=0.03)
+
+
+def test_counts_get_whole_bounds_that_cover():
+    rng = np.random.default_rng(0)
+    X = line(1_200)[0]
+    y = rng.negative_binomial(2, 2 / (2 + np.exp(1.5 + 0.5 * X["x"])))
+    p = (
+        Conformal(BayesianGLM(family="poisson", random_state=0))
+        .fit(X[:600], y[:600])
+        .predict_dist(X[600:])
+    )
+    assert (np.array(p.interval()) % 1 == 0).all()
+    assert 0.87 < covered(p, y[600:]).mean() < 0.96
+
+
+def test_mapie_accepts_our_estimators():
+    regression = pytest.importorskip("mapie.regression")
+    X, y = line(400)
+    mapie = regression.CrossConformalRegressor(BayesianLinear(), confidence_level=0.9, cv=3)
+    _, bounds = mapie.fit_conformalize(X[:200], y[:200]).predict_interval(X[200:])
+    assert np.mean((bounds[:, 0, 0] < y[200:]) & (y[200:] < bounds[:, 1, 0])) > 0.8

@@ -1,0 +1,69 @@
+"""Work on several cores. NumPy and compiled code both run outside the interpreter's lock."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import TypeVar
+
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+from uqreg.arrays import slices
+from uqreg.errors import UqregError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_cores = cache(cpu_count)
+_controller = cache(ThreadpoolController)
+_limit, _limit_lock, _limit_users = ExitStack(), threading.Lock(), 0
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Keep idle BLAS threads from spinning against ours. The last user out restores the setting."""
+    global _limit_users
+    with _limit_lock:
+        if not _limit_users:
+            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _limit_users += 1
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            _limit_users -= 1
+            if not _limit_users:
+                _limit.close()
+
+
+class Cancelled(UqregError):
+    """Raised in a thread whose work is no longer wanted."""
+
+
+def in_threads(work: Callable[[T, Callable[[], None]], R], items: Iterable[T]) -> list[R]:
+    """Map over items, a thread for each core.
+
+    `work` gets a function to call between steps, which raises once the caller is interrupted.
+    """
+    stop = threading.Event()
+
+    def check() -> None:
+        if stop.is_set():
+            raise Cancelled("The fit was interrupted.")
+
+    with ThreadPoolExecutor(_cores()) as pool:
+        try:
+            return list(pool.map(lambda item: work(item, check), items))
+        finally:
+            stop.set()
+
+
+def over_runs(work: Callable[[slice], R], length: int, size: int) -> list[R]:
+    """Apply `work` to runs of rows, on several cores if there are enough runs to pay for it."""
+    runs = list(slices(length, size))
+    if len(runs) < 3 or _cores() == 1:
+        return [work(run) for run in runs]
+    with single_threaded_blas():
+        return in_threads(lambda run, _: work(run), runs)
