@@ -101,9 +101,8 @@ def main() -> None:
             nll_gain=best["nll"] - ours["nll"], rmse_ratio=ours["rmse"] / best["rmse"]
         )
         show("Against the best peer on each table", table)
-        print(
-            f"mean gain {table['nll_gain'].mean():.3f}, RMSE ratio {np.exp(np.log(table['rmse_ratio']).mean()):.3f}"
-        )
+        ratio = np.exp(np.log(table["rmse_ratio"]).mean())
+        print(f"mean gain {table['nll_gain'].mean():.3f}, RMSE ratio {ratio:.3f}")
 
     if run.wants("safety"):
         cases = [(p, n) for p in ("linear", "pure_noise") for n in (20, 500)] + [("wide", 30)]

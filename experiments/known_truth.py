@@ -1,4 +1,4 @@
-"""Is the split into epistemic and aleatoric true? Problems with a known mean and noise.
+"""The split into epistemic and aleatoric parts, on problems with a known mean and noise.
 
 The Gaussian process sees at most 1,000 rows. The peers get 3 training sets, or 1 at 5,000 rows.
 """

@@ -299,7 +299,8 @@ import warnings, jax, jax.numpy as jnp, numpy as np, numpyro, pandas, sklearn.me
 jax.config.update("jax_enable_x64", {double})
 jnp.ones(3).sum()
 def state():
-    return dict(jax.config.values), np.geterr(), list(warnings.filters), np.random.get_state()[1].tolist()
+    seeded = np.random.get_state()[1].tolist()
+    return dict(jax.config.values), np.geterr(), list(warnings.filters), seeded
 before = state()
 from uqreg import BayesianGLM, DeepEnsemble
 X = np.linspace(0, 1, 40)[:, None]; y = np.arange(40) // 5

@@ -79,7 +79,7 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments, unchanged, as scikit-learn asks."""
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
 
     def _observations(self, X: Any, y: Any, sample_weight: Any = None) -> Observations:
         """Read what was observed on rows to be scored."""
@@ -107,7 +107,7 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
         self.n_features_in_ = len(table.columns)
         if table.named:
             self.feature_names_in_ = np.array(list(table.columns), dtype=object)
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

@@ -15,7 +15,7 @@ def progress(label: str, total: float, verbose: bool | None) -> Iterator[Callabl
 
     With `verbose` None, a bar appears after two seconds, in a terminal or notebook only.
     """
-    if verbose is not None and not verbose or not _screen.acquire(blocking=False):
+    if (verbose is not None and not verbose) or not _screen.acquire(blocking=False):
         yield lambda amount: None
         return
     due = time.monotonic() + (0.0 if verbose else _PATIENCE_SECONDS)

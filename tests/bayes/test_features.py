@@ -259,5 +259,6 @@ def test_pareto_smoothing_finds_the_tail(shape):
 
 
 def test_the_exact_route_needs_no_jax():
-    code = "import sys, uqreg; uqreg.BayesianLinear().fit([[1], [2], [4]], [1, 3, 2]); print('jax' in sys.modules)"
+    code = "import sys, uqreg; uqreg.BayesianLinear().fit([[1], [2], [4]], [1, 3, 2]); "
+    code += "print('jax' in sys.modules)"
     assert python(code).strip() == "False"

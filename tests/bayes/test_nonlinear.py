@@ -10,9 +10,12 @@ from scipy.optimize import curve_fit
 from tests.support import reference
 from uqreg import BayesianNonlinear, UqregError
 
-NIST = """Bennett5 BoxBOD Chwirut1 Chwirut2 DanWood ENSO Eckerle4 Gauss1 Gauss2 Gauss3 Hahn1 Kirby2
-Lanczos1 Lanczos2 Lanczos3 MGH09 MGH10 MGH17 Misra1a Misra1b Misra1c Misra1d Nelson Rat42 Rat43
-Roszman1 Thurber""".split()
+NIST = [
+    *("Bennett5", "BoxBOD", "Chwirut1", "Chwirut2", "DanWood", "ENSO", "Eckerle4", "Gauss1"),
+    *("Gauss2", "Gauss3", "Hahn1", "Kirby2", "Lanczos1", "Lanczos2", "Lanczos3", "MGH09"),
+    *("MGH10", "MGH17", "Misra1a", "Misra1b", "Misra1c", "Misra1d", "Nelson", "Rat42", "Rat43"),
+    *("Roszman1", "Thurber"),
+]
 CURVE, START = "y ~ top * (1 - exp(-rate * x))", {"top": 5, "rate": 1}
 
 

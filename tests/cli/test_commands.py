@@ -55,9 +55,8 @@ def test_from_a_file_to_scores(run, tmp_path):
 
 
 def test_options_override_the_choice(run):
-    run(
-        "fit houses.csv --formula log(price)~log(area)+(1|town) --model linear --set draws=400 --cv 0 --out model"
-    )
+    options = "--model linear --set draws=400 --cv 0 --out model"
+    run(f"fit houses.csv --formula log(price)~log(area)+(1|town) {options}")
     model = uqreg.load("model")
     assert (type(model).__name__, model.draws) == ("BayesianLinear", 400)
     run("compare houses.csv --target price --family gamma --model glm --drop town --out scores.csv")

@@ -46,7 +46,7 @@ def test_the_split_is_near_the_truth(name):
     train, test = PROBLEMS[name].draw(800, 0), PROBLEMS[name].draw(2_000, 1)
     frame = DeepEnsemble(random_state=0).fit(train.X, train.y).predict_dist(test.X).to_frame()
     # One training set is one draw of the error, so these bands are wider than those of a mean.
-    assert 0.75 < np.mean((frame["mean_lower"] < test.mean) & (test.mean < frame["mean_upper"]))
+    assert np.mean((frame["mean_lower"] < test.mean) & (test.mean < frame["mean_upper"])) > 0.75
     assert 0.86 < np.mean((frame["lower"] < test.y) & (test.y < frame["upper"])) < 0.94
     assert np.median(np.abs(frame["aleatoric_std"] / test.sd - 1)) < 0.15
     assert np.std(frame["mean"] - test.mean) < 0.45 * test.sd.mean()

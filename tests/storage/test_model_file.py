@@ -41,7 +41,8 @@ def test_files_of_every_version_predict_as_they_did_without_jax(version, tmp_pat
 import sys, pathlib, pandas as pd, uqreg
 folder = pathlib.Path(sys.argv[1])
 rows = pd.read_csv(folder / "rows.csv")
-frames = {p.stem: uqreg.load(p).predict_dist(rows).to_frame() for p in sorted(folder.glob("*.uqreg"))}
+paths = sorted(folder.glob("*.uqreg"))
+frames = {path.stem: uqreg.load(path).predict_dist(rows).to_frame() for path in paths}
 pd.concat(frames).to_csv(sys.argv[2])
 assert "jax" not in sys.modules and "numpyro" not in sys.modules
 """
@@ -87,7 +88,7 @@ def test_damaged_foreign_newer_and_oversized_files_are_named(saved, tmp_path, mo
         path.write_bytes(content)
         with pytest.raises(UqregError, match=words):
             uqreg.load(path)
-    with pytest.raises(UqregError, match="version 99.*Upgrade"):
+    with pytest.raises(UqregError, match=r"version 99.*Upgrade"):
         uqreg.load(
             rewritten(saved, path, lambda text: text.replace('"version": 1', '"version": 99'))
         )

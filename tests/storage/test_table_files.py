@@ -19,9 +19,24 @@ EXPECTED = pd.DataFrame(
         "sold": pd.to_datetime(["2024-01-31", "2024-02-01", "2024-03-05", None]),
     }
 )
-CLEAN = "town,area,price,sold\nZürich,1.5,1234.5,2024-01-31\nGenève,,20000,2024-02-01\n,-2.25,300,2024-03-05\nZürich,10,1500000,\n"
-GERMAN = "town;area;price;sold\nZürich;1,5;1.234,5;31.01.2024\nGenève;n/a;20.000;01.02.2024\n;-2,25;300;05.03.2024\nZürich;10;1.500.000;-\n"
-AMERICAN = 'town, area, price, sold\nZürich, 1.5, "$1,234.50", 1/31/2024\nGenève, NA, "$20,000", 2/1/2024\nN/A, (2.25), $300, 3/5/2024\nZÜRICH , 1e1, "$1,500,000", NULL\n'
+CLEAN = """town,area,price,sold
+Zürich,1.5,1234.5,2024-01-31
+Genève,,20000,2024-02-01
+,-2.25,300,2024-03-05
+Zürich,10,1500000,
+"""
+GERMAN = """town;area;price;sold
+Zürich;1,5;1.234,5;31.01.2024
+Genève;n/a;20.000;01.02.2024
+;-2,25;300;05.03.2024
+Zürich;10;1.500.000;-
+"""
+AMERICAN = """town, area, price, sold
+Zürich, 1.5, "$1,234.50", 1/31/2024
+Genève, NA, "$20,000", 2/1/2024
+N/A, (2.25), $300, 3/5/2024
+ZÜRICH , 1e1, "$1,500,000", NULL
+"""
 FILES = {
     "clean": CLEAN.encode(),
     "german": GERMAN.encode("cp1252"),
@@ -103,6 +118,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
         ("1,2\n3,4\n5,6\n", "should name the columns"),
         ("a,a\n1,2\n", "More than one column"),
         ("a,b\n", "no rows"),
+        ("a,b\nx,1\ny,2\nTotal,3\n", "Row 4 looks like a summary"),
     ],
 )
 def test_faults_are_named(tmp_path, content, words):

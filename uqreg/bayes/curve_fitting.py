@@ -121,7 +121,7 @@ class CurveStructure(NamedTuple):
     uncertain: tuple[int, ...]  # the columns that have errors
 
 
-def _input_nodes(count: int) -> tuple[Array, Array, float]:
+def _input_nodes(count: int) -> tuple[Array, AnyArray, float]:
     """Cover a standard normal with narrow ones: their centres, log weights and variance."""
     if count == 1:
         nodes = np.linspace(-3.5, 3.5, 21)[:, None]

@@ -160,9 +160,9 @@ class _LinearPredictorModel(BayesianRegressor):
         Predictive
         """
         table, plan = self._single_target()._table(X), self.posterior_.plan
-        if flat := [name for name, prior in plan.all_priors().items() if prior.kind == "flat"]:
-            if any(plan.parameters[k].upper == np.inf if k in plan.parameters else k for k in flat):
-                raise UqregError(f"A flat prior cannot be drawn from: {listing(flat)}.")
+        bounded = [name for name, each in plan.parameters.items() if each.upper < np.inf]
+        if flat := [k for k, prior in self.priors_.items() if prior == "flat" and k not in bounded]:
+            raise UqregError(f"A flat prior cannot be drawn from: {listing(flat)}.")
         # The posterior of no evidence: one row of weight zero.
         y, row = np.full(1, plan.family.support.inside), self._rows(table)[:1]
         row = row.with_values({g.factor: np.zeros(1, int) for g in self.design_.groups})

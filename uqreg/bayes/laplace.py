@@ -57,7 +57,7 @@ def laplace(target: Target, start: Array, steps: int = 200) -> Normal:
         value, gradient, hessian = trial
         if climbed < 1e-5:
             break
-    triangle = np.linalg.qr(_inverse_root(hessian).T, mode="r").T
+    triangle = np.transpose(np.linalg.qr(_inverse_root(hessian).T, mode="r"))
     return Normal(point, triangle * np.where(np.diag(triangle) < 0, -1, 1))
 
 

@@ -120,7 +120,7 @@ class _Spread:
         values, axes = np.linalg.eigh(self._matrix.T @ (weights[:, None] * self._matrix))
         return values.clip(0)[:, None, None], axes
 
-    def damping(self, change: Array, limit: float) -> Array:
+    def damping(self, change: Array, limit: float) -> Array | float:
         """Shorten a step so that it moves no row, or no level, by much more than `limit`."""
         moved = np.abs(self.to_rows(change))
         if self._codes is None:

@@ -81,7 +81,7 @@ class Plan:
 
     def all_priors(self) -> dict[str, Prior]:
         """List every prior under the name that sets it."""
-        listed = {}
+        listed: dict[str, Prior] = {}
         for predictor in self.predictors.values():
             listed |= dict(zip(predictor.names, predictor.priors, strict=True))
         if self.predictors[MEAN].is_centered:

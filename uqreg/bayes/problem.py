@@ -122,7 +122,7 @@ class Problem:
                 sites[f"{effect.key}/{part}"] = site = Site.of(names, priors, 0.0, np.inf)
                 start[f"{effect.key}/{part}"] = site.unconstrain(typical, typical)
             if isinstance(source, Group) and effect.correlated:
-                constants[effect.key] = np.float64(plan.priors[f"cor({source.name})"].arguments[0])
+                constants[effect.key] = np.array(plan.priors[f"cor({source.name})"].arguments[0])
                 start[f"{effect.key}/cor"] = np.zeros(effect.columns * (effect.columns - 1) // 2)
         if self.population is not None:
             sites["x_err"], start["x_err"] = input_error_parts(self.population)
@@ -134,9 +134,7 @@ class Problem:
 
         for role, predictor in plan.predictors.items():
             kept = np.flatnonzero(self.ordinary(role))
-            names, priors = (
-                [each[at] for at in kept] for each in (predictor.names, predictor.priors)
-            )
+            names, priors = [predictor.names[k] for k in kept], [predictor.priors[k] for k in kept]
             sites[role] = site = Site.of(names, priors, -np.inf, np.inf)
             start[role] = site.unconstrain(self._start(role)[kept], predictor.units[kept])
         head = sum(map(len, start.values()))

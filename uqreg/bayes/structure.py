@@ -34,9 +34,10 @@ class Site(NamedTuple):
             if low >= high:
                 raise UqregError(f"The prior {prior} lies outside the range of {name}.")
         packed = {}
-        for kind in sorted({priors[at].kind for at in free} - set(FLAT)):
-            positions = np.flatnonzero([priors[at].kind == kind for at in free])
-            packed[kind] = positions, np.array([priors[at].arguments for at in free[positions]]).T
+        loose = [prior for prior in priors if prior.kind != "fixed"]
+        for kind in sorted({prior.kind for prior in loose} - set(FLAT)):
+            positions = np.flatnonzero([prior.kind == kind for prior in loose])
+            packed[kind] = positions, np.array([p.arguments for p in loose if p.kind == kind]).T
         values = np.array([p.arguments[0] if p.kind == "fixed" else 0.0 for p in priors])
         bounded = np.isfinite(lower[free]).any() or np.isfinite(upper[free]).any()
         return cls(

@@ -27,7 +27,8 @@ def pointwise_log_lik(posterior: Any, training: Training, response: Response) ->
         block = posterior.block(rows)
         known = {k: v[:, None] for k, v in rows.known.items() if k not in ("offset", "exposure")}
         with np.errstate(divide="ignore", invalid="ignore"):
-            values = log_likelihood(block.family, training.y[run, None], *block.parameters, known)
+            eta, aux = block.parameters
+            values = log_likelihood(block.family, training.y[run, None], eta, aux, known)
         yield values + jacobian[run, None]
 
 
@@ -75,7 +76,9 @@ def to_arviz(
         chains = CHAINS if len(values) % CHAINS == 0 else 1
         return values.reshape(chains, -1, *values.shape[1:])
 
-    groups = {"posterior": {name: by_chain(values) for name, (values, _) in variables.items()}}
+    groups: dict[str, Any] = {
+        "posterior": {name: by_chain(values) for name, (values, _) in variables.items()}
+    }
     first = next(iter(groups["posterior"].values()))
     groups["sample_stats"] = dict(statistics) or {"diverging": np.zeros(first.shape[:2], bool)}
     dims = {name: list(axes) for name, (_, axes) in variables.items() if axes}

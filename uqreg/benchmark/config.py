@@ -169,7 +169,7 @@ def explain(error: pydantic.ValidationError) -> str:
     first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     location, kind = first["loc"], first["type"]
     where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
-    section: type[BaseModel] = Config
+    section: Any = Config
     for part in location[:-1]:
         section = {"datasets": DatasetConfig, "splits": Splits}.get(str(part), section)
     if kind == "extra_forbidden":

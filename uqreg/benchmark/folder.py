@@ -45,7 +45,8 @@ class Folder:
         try:
             with np.load(self._jobs / f"{job.key}.npz", allow_pickle=False) as file:
                 rows = pd.DataFrame(file["rows"], columns=[*ROW_SCORES, "row"])
-                return Outcome(*json.loads(str(file["outcome"])), rows.astype({"row": "int64"}))
+                status, message, scores = json.loads(str(file["outcome"]))
+                return Outcome(status, message, scores, rows.astype({"row": "int64"}))
         except Exception:  # absent or damaged: either way, the job is still to do
             return None
 

@@ -61,7 +61,11 @@ class Job:
         except Exception as error:  # whatever a model raises is that job's result
             cause = "" if isinstance(error, UqregError) else f"{type(error).__name__}: "
             return Outcome("failed", cause + " ".join(str(error).split())[:500])
-        scores = {**summarise(rows), "fit_seconds": seconds, "scored_as": self.contest.rule.name}
+        scores: dict[str, Any] = {
+            **summarise(rows),
+            "fit_seconds": seconds,
+            "scored_as": self.contest.rule.name,
+        }
         scores["device"] = device_name()
         return Outcome("ok", "", scores, rows.reset_index(drop=True).assign(row=self.rows[1]))
 
@@ -85,7 +89,7 @@ def _within(path: Path, key: str) -> Iterator[None]:
 
 
 def plan_benchmark(path: Path) -> Benchmark:
-    """Read a config and its data, and list the jobs. Every mistake is found here, before any fit."""
+    """Read a config and its data, and list the jobs. Mistakes are found here, before any fit."""
     config, models, versions = load_config(path), {}, {BASELINE: library_versions()}
     for name, spec in config.models.items():
         with _within(path, f"models.{name}"):

@@ -131,7 +131,7 @@ class CatBoost(_Peer):
 
 
 class GaussianProcess(_Peer):
-    """Scikit-learn's Gaussian process, with a length scale for each input, on at most `max_rows`."""
+    """Scikit-learn's Gaussian process, with a length scale per input, on up to `max_rows`."""
 
     def __init__(self, *, max_rows: int = 2_000, random_state: int | None = None) -> None:
         self.max_rows, self.random_state = max_rows, random_state

@@ -1,4 +1,4 @@
-"""The nine tables of the standard benchmark (Hernández-Lobato and Adams, 2015), and their splits."""
+"""The standard benchmark's nine tables (Hernández-Lobato and Adams, 2015), and their splits."""
 
 import os
 from pathlib import Path

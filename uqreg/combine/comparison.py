@@ -110,7 +110,7 @@ def run_trial(
         return delayed(_play)(contest, name, entrants[name], *parts, forgiving)
 
     results: dict[str, list[Any]] = {name: [] for name in entrants}
-    jobs, failures = [(name, *split) for name in entrants for split in splits], {}
+    jobs, failures = [(name, *split) for name in entrants for split in splits], dict[str, str]()
     with progress("Comparing", len(jobs), verbose) as advance:
         outcomes = Parallel(n_jobs, return_as="generator")(job(*each) for each in jobs)
         for (name, *_), outcome in zip(jobs, outcomes, strict=True):

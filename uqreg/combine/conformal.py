@@ -215,8 +215,7 @@ class Conformal(Wrapper):
         tails = []
         for model, rows in zip(models, held, strict=True):
             predictive, response = forecast(model, take(self._own(X), rows))
-            z = response.forward(observed.y[rows])
-            tails.append(predictive._collect(lambda b, at, z=z: np.minimum(*_tails(b.law, z[at]))))
+            tails.append(_scores(predictive, response.forward(observed.y[rows])))
         order = np.argsort(tail := np.nan_to_num(np.concatenate(tails)), kind="stable")
         rows, owner = np.concatenate(held)[order], np.repeat(range(len(held)), list(map(len, held)))
         weights = (observed.weights * self._ratios(table))[rows]
@@ -241,6 +240,10 @@ class Conformal(Wrapper):
         parts = [forecast(model, self._own(X)).predictive for model in self.models_]
         own = self.scores_, _codes(self.groups_, table), self._ratios(table)
         return Predictive(partial(_block, parts, *own), table.index, min(p._run for p in parts))
+
+
+def _scores(predictive: Predictive, y: Array) -> Array:
+    return predictive._collect(lambda block, rows: np.minimum(*_tails(block.law, y[rows])))
 
 
 def _codes(groups: Category | None, table: Table) -> Array:

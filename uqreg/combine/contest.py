@@ -72,7 +72,7 @@ class Contest:
             named = f"the formulas name {listing(responses)}" if responses else "none is named"
             raise UqregError(f"Pass y, or name one response in the models' formulas; {named}.")
         roles = {role: name for model in ours for role, name in model._roles().items()}
-        table, response = read_table(X), Response(*responses[:1])
+        table, response = read_table(X), Response(responses[0] if responses else "y")
         target = Observations.read(table, y, None, response, roles).y
         withheld = (*responses, *(roles[role] for role in _REVEALING if role in roles))
 

@@ -96,7 +96,7 @@ class PointModel(Wrapper):
 
 
 def _smoothed(residuals: Array, weights: Array) -> Noise:
-    """Put a kernel on evenly spread quantiles, wider where they are sparse, and one for outliers."""
+    """Put kernels on evenly spread quantiles, wider where those are sparse, and add a wide one."""
     levels = (np.arange(_KERNELS) + 0.5) / _KERNELS
     centers = np.quantile(residuals, levels, weights=weights, method="inverted_cdf")
     rms = np.sqrt(np.average(residuals**2, weights=weights))

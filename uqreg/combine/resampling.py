@@ -1,5 +1,6 @@
 """Fit and predict on parts of a table, whatever holds it."""
 
+import numbers
 from collections.abc import Iterable
 from typing import Any
 
@@ -54,8 +55,9 @@ def internal_folds(
     cv: Any, X: Any, y: Array, weights: Array, random_state: Any
 ) -> list[tuple[Array, Array]]:
     """Split rows so that copies share a fold. A fraction holds that share out once."""
-    if not isinstance(cv, int | float | np.number):
+    if not isinstance(cv, numbers.Real):
         return list(check_cv(cv).split(X, y))
+    cv = float(cv)
     if not (0 < cv < 1 or (cv >= 2 and cv % 1 == 0)):
         raise UqregError(f"cv must be a number of folds from 2 up, or a fraction; got {cv!r}.")
     rows = np.flatnonzero(weights)

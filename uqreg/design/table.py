@@ -164,11 +164,9 @@ def read_table(X: Any) -> Table:
     names = [str(name) if named else f"x{at}" for at, name in enumerate(frame.columns)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise UqregError(f"X has more than one column named {listing(repeated)}.")
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes)):
-        if len(frame) < 1_000:  # one conversion beats a Series for each column
-            return Table(
-                dict(zip(names, frame.to_numpy().T.copy(), strict=True)), frame.index, named
-            )
+    plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes))
+    if plain and len(frame) < 1_000:  # one conversion beats a Series for each column
+        return Table(dict(zip(names, frame.to_numpy().T.copy(), strict=True)), frame.index, named)
     return Table(dict(zip(names, (c for _, c in frame.items()), strict=True)), frame.index, named)
 
 

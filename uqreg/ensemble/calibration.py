@@ -195,7 +195,7 @@ def calibrate_mixture(
     def gains(values: Array) -> Array:
         share, blur = values
         terms = mixture_log_terms(outputs, y, task.floor, extra=blur**2 * spread)
-        own = log_sum_exp(np.hstack(terms)) - np.log(len(outputs))
+        own = log_sum_exp(np.hstack(list(terms))) - np.log(len(outputs))
         return np.logaddexp(np.log(share) + own, np.log1p(-share) + plain) - plain
 
     def objective(values: Array) -> float:

@@ -110,11 +110,11 @@ class MCDropout(TableRegressor):
     def _fit(self, training: Training) -> dict[str, Any]:
         training, rng = distinct_rows(training, least=2), np.random.default_rng(self.random_state)
         fits = []
-        with progress("Training", len(self.rates), self.verbose) as advance:
-            with single_threaded_blas(), precision(double=False):
-                for rate in self.rates:
+        with progress("Training", len(self.rates), self.verbose) as advance, single_threaded_blas():
+            for rate in self.rates:
+                with precision(double=False):
                     fits.append((*_fit_rate(training, rate, self.effort, rng), rate))
-                    advance(1)
+                advance(1)
         _, posterior, rate = max(fits, key=itemgetter(0))
         diagnostics = {"method": "dropout", "rate": rate, "sigma": posterior.unit * posterior.sigma}
         return {"posterior_": posterior, "diagnostics_": diagnostics}
@@ -130,7 +130,7 @@ def _fit_rate(
 
     count, weights = len(training.y), training.weights / training.weights.mean()
     center, unit = location_and_spread(training.y, weights)
-    y = np.float32((training.y - center) / unit)
+    y = ((training.y - center) / unit).astype("f")
     inputs, x = learn_inputs(training.rows, weights, y, rng)
     budget = plan_budget(effort, count, max(x.shape[1], 1))
     recipe = Recipe("dropout", (0.1, 0.6), decay=0.05, dropout=rate)
@@ -148,7 +148,8 @@ def _fit_rate(
     schedule = trainer.Schedule(budget.first_steps + budget.more_steps, budget.batch, 1.0)
     trained, _ = trainer.train(start, recipe, lesson, schedule, judge, rng, lambda: None)
     networks = [jax.tree.map(itemgetter([at]), trained) for at in range(FOLDS + 1)]
-    masks = np.float32(rng.random((DEPTH, _PASSES, 1, budget.width)) >= rate) / np.float32(1 - rate)
+    kept = rng.random((DEPTH, _PASSES, 1, budget.width)) >= rate
+    masks = (kept / (1 - rate)).astype("f")
 
     squares = np.empty((len(judged), _PASSES))
     for at in np.unique(fold[judged]):

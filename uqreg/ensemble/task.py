@@ -97,7 +97,7 @@ class NormalTask(Task):
         if outputs.shape[2] == self.outputs:
             return super().judge(outputs, folds, rows)
         terms = mixture_log_terms(folds.held_out(outputs), self.targets["y"][rows], self.floor)
-        density = log_sum_exp(np.hstack(terms)).clip(-10)
+        density = log_sum_exp(np.hstack(list(terms))).clip(-10)
         return super().judge(outputs, folds, rows) - np.average(density, weights=self.weights[rows])
 
 

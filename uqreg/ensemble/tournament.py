@@ -28,7 +28,7 @@ _LEAST_ROWS_FOR_MIXTURE = 400
 
 
 class Entry(NamedTuple):
-    """A committee, its folds, its outputs on the assessed rows, and whether it was still gaining."""
+    """A committee, its folds, its outputs on the assessed rows, and if it was still gaining."""
 
     committee: Committee
     folds: Folds
@@ -141,8 +141,12 @@ class Tournament:
         per_block = share_of_work * training.BLOCK / max(steps, 1)
 
         def run(job: tuple[Bout, np.random.Generator], check: Callable[[], None]) -> Entry:
+            def tick() -> None:
+                check()
+                self.advance(per_block)
+
             with precision(double=isinstance(self.task, FamilyTask)):
-                return self._train(*job, lambda: check() or self.advance(per_block))
+                return self._train(*job, tick)
 
         seeds = self.rng.integers(2**62, size=len(bouts))
         return in_threads(run, zip(bouts, map(np.random.default_rng, seeds), strict=True))

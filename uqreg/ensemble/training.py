@@ -1,4 +1,4 @@
-"""Train a committee: all its members together, in one compiled block of steps, called repeatedly."""
+"""Train a committee's members together, in one compiled block of steps, called repeatedly."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -65,7 +65,7 @@ _forward = jax.jit(forward)
 
 
 def evaluate(weights: Weights, x: Array) -> Array:
-    """Run every member on every row, in runs of one fixed size; the result is ``(m, n, outputs)``."""
+    """Run every member on every row, in runs of one size; the result is ``(m, n, outputs)``."""
     weights, runs = jax.device_put(weights), []
     for start in range(0, len(x), _ROWS_AT_ONCE):
         rows = np.arange(start, start + _ROWS_AT_ONCE).clip(max=len(x) - 1)

@@ -91,7 +91,7 @@ class Novelty:
 
     def _waves(self, bounded: Array) -> Array:
         turns = (bounded @ self.frequency + self.phase) / (2 * np.pi)
-        # Reduced in float64, the angle is the same in any batch; its cosine is far faster in float32.
+        # The angle is reduced in float64, and its cosine is far faster in float32.
         return np.cos(np.float32(2 * np.pi * (turns - np.round(turns)))).astype(float)
 
     def inflation(self, bounded: Array) -> Array:

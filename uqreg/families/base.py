@@ -91,7 +91,7 @@ class Family(ABC):
         """Compute the variance of the response."""
 
     @abstractmethod
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         """Draw one response for each element of `eta`."""
 
     @property

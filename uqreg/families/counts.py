@@ -33,8 +33,8 @@ class Poisson(Family):
     def var(self, eta: Array, aux: Aux) -> Array:
         return self.link.mean(eta)
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
-        return rng.poisson(np.minimum(self.link.mean(eta), _MAX_RATE)).astype(float)
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
+        return 1.0 * rng.poisson(np.minimum(self.link.mean(eta), _MAX_RATE))
 
 
 @final
@@ -64,6 +64,6 @@ class NegativeBinomial(Family):
         mean = self.link.mean(eta)
         return mean + mean**2 / aux["phi"]
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         rate = rng.gamma(aux["phi"], self.link.mean(eta) / aux["phi"])
         return rng.poisson(np.minimum(rate, _MAX_RATE)).astype(float)

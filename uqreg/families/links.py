@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.special
 
-from uqreg.arrays import AnyArray, Array, namespaces
+from uqreg.arrays import AnyArray, namespaces
 
 Map = Callable[[AnyArray], AnyArray]
 
@@ -15,7 +15,7 @@ Map = Callable[[AnyArray], AnyArray]
 class Link:
     """A link function, with the logarithms that likelihoods need in a stable form."""
 
-    forward: Callable[[Array], Array]
+    forward: Map
     mean: Map
     log_mean: Map
     log_complement: Map | None = None  # log(1 - mean), for links onto (0, 1)

@@ -85,7 +85,7 @@ class Ordinal(Family):
     def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:
         return np.where(y < self.highest, self.link.mean(self._cut_above(y, aux) - eta), 1.0)
 
-    def mean(self, eta: Array, aux: Aux) -> Array:
+    def mean(self, eta: Array, aux: Aux) -> AnyArray:
         return self.lowest + sum(self.link.mean(eta - cut) for cut in self.cuts(aux))
 
     def var(self, eta: Array, aux: Aux) -> Array:
@@ -93,6 +93,6 @@ class Ordinal(Family):
         square = sum((2 * step + 1) * chance for step, chance in enumerate(passed))
         return np.maximum(square - sum(passed) ** 2, 0.0)
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         latent = eta + self.link.forward(rng.random(eta.shape))
         return sum((latent > cut for cut in self.cuts(aux)), np.full(eta.shape, 1.0 * self.lowest))

@@ -55,7 +55,7 @@ class LogNormal(Family):
     def var(self, eta: Array, aux: Aux) -> Array:
         return np.expm1(aux["sigma"] ** 2) * self.mean(eta, aux) ** 2
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         return rng.lognormal(eta, aux["sigma"])
 
 
@@ -90,7 +90,7 @@ class Gamma(Family):
     def var(self, eta: Array, aux: Aux) -> Array:
         return self.link.mean(eta) ** 2 / aux["shape"]
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         return rng.gamma(aux["shape"], self.link.mean(eta) / aux["shape"])
 
 
@@ -122,5 +122,5 @@ class InverseGaussian(Family):
     def var(self, eta: Array, aux: Aux) -> Array:
         return self.link.mean(eta) ** 3 / aux["shape"]
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         return rng.wald(self.link.mean(eta), aux["shape"])

@@ -43,7 +43,7 @@ class Bernoulli(Proportion):
         probability = self.link.mean(eta)
         return probability * (1 - probability)
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         return (rng.random(eta.shape) < self.link.mean(eta)).astype(float)
 
 
@@ -74,7 +74,7 @@ class Binomial(Proportion):
     def var(self, eta: Array, aux: Aux) -> Array:
         return self.mean(eta, aux) * (1 - self.link.mean(eta))
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         return rng.binomial(aux["trials"].astype(np.int64), self.link.mean(eta)).astype(float)
 
 
@@ -106,5 +106,5 @@ class Beta(Proportion):
         share = self.link.mean(eta)
         return share * (1 - share) / (1 + aux["phi"])
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
-        return rng.beta(*self._shapes(eta, aux)).clip(TINY, 1 - 2**-53)
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
+        return np.clip(rng.beta(*self._shapes(eta, aux)), TINY, 1 - 2**-53)

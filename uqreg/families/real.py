@@ -1,7 +1,7 @@
 """Families for a response anywhere on the real line."""
 
 from dataclasses import dataclass
-from typing import final
+from typing import ClassVar, final
 
 import numpy as np
 import scipy.special
@@ -17,7 +17,7 @@ NOISE_FLOOR = 1e-9  # of the response's spread; keeps the posterior of a noisele
 class LocationScale(Family):
     """A family whose noise is a fixed shape times ``sigma``."""
 
-    links = ("identity", "log", "inverse", "softplus")
+    links: ClassVar[tuple[str, ...]] = ("identity", "log", "inverse", "softplus")
     support = REAL
 
     def standardise(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
@@ -57,7 +57,7 @@ class Gaussian(LocationScale):
     def var(self, eta: Array, aux: Aux) -> Array:
         return aux["sigma"] ** 2
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         return rng.normal(self.link.mean(eta), aux["sigma"])
 
 
@@ -99,7 +99,7 @@ class StudentT(LocationScale):
     def var(self, eta: Array, aux: Aux) -> Array:
         return aux["sigma"] ** 2 * t_variance(aux["nu"])
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         return self.link.mean(eta) + aux["sigma"] * rng.standard_t(aux["nu"], eta.shape)
 
 
@@ -142,6 +142,6 @@ class AsymmetricLaplace(LocationScale):
     def var(self, eta: Array, aux: Aux) -> Array:
         return aux["sigma"] ** 2 * (1 / self.quantile**2 + 1 / (1 - self.quantile) ** 2)
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         above, below = rng.exponential(size=(2, *eta.shape))
         return eta + aux["sigma"] * (above / self.quantile - below / (1 - self.quantile))

@@ -69,6 +69,6 @@ class Tweedie(Family):
     def var(self, eta: Array, aux: Aux) -> Array:
         return aux["phi"] * np.exp(aux["power"] * eta)
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         rate, shape, scale = self._parts(eta, aux)
         return rng.gamma(rng.poisson(np.minimum(rate, 1e18)) * shape, scale)

@@ -81,7 +81,7 @@ class ZeroInflated(ExtraZeros):
         by_chance = self._log_factor(eta, aux) + self.base.log_prob(0.0, eta, aux)
         return xp.logaddexp(xp.log(aux["zero_prob"]), by_chance)
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         return self.base.sample(rng, eta, aux) * (rng.random(eta.shape) >= aux["zero_prob"])
 
 
@@ -109,7 +109,7 @@ class Hurdle(ExtraZeros):
             return np.maximum(eta, self.link.forward(np.float64(1e-8)))
         return eta
 
-    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
+    def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
         draw = self._positive_counts if self.support.discrete else self.base.sample
         return draw(rng, eta, aux) * (rng.random(eta.shape) >= aux["zero_prob"])
 

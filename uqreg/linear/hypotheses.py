@@ -26,7 +26,7 @@ def wald_test(distance: Array, loadings: Array, df: float) -> pd.Series:
         return f_result(np.inf if distance.any() and df > 0 else np.nan, len(distance), df)
     lengths = np.where(lengths > 0, lengths, 1.0)
     solution, _, rank, _ = np.linalg.lstsq(loadings / lengths[:, None], distance / lengths, 1e-12)
-    return f_result(float(solution @ solution / rank), rank, df)
+    return f_result(float(solution @ solution / rank), int(rank), df)
 
 
 def parse_hypotheses(text: str | Sequence[str], names: Sequence[str]) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ def select_columns(
     parts = [{n for n, _ in t.parts} if isinstance(t, Product) else {t.name} for t in terms.terms]
     columns = np.column_stack([matrix, y]) * np.sqrt(weights)[:, None]
     lengths = np.linalg.norm(columns, axis=0)
-    triangle = np.linalg.qr(columns / np.where(lengths > 0, lengths, 1), mode="r")
+    triangle = np.asarray(np.linalg.qr(columns / np.where(lengths > 0, lengths, 1), mode="r"))
     price = 2.0 if criterion == "aic" else np.log(count)
 
     def mask(chosen: frozenset[int]) -> Array:

@@ -37,7 +37,9 @@ def model_page(
         figure, axes = panels(len(strongest))
         for feature, ax in zip(strongest, axes, strict=True):
             plots.effect(model, frame, feature, ax=ax)
-        caption = "Averaged over the other features, with 90% epistemic bands. These are associations, not causes."
+        caption = (
+            "Averaged over other features, with 90% epistemic bands: associations, not causes."
+        )
         sections.append(Section("Effects", pictures=[picture(figure, caption)]))
 
     if hasattr(model, "summary"):
@@ -84,9 +86,10 @@ def _findings(target: str, scores: dict[str, float], influence: pd.Series) -> li
         else "so better features would help more than more rows."
     )
     sentences = [
-        f"On held-out rows, its predictions of {target} are off by {number(scores['rmse'], 3)} (RMSE), "
-        f"and its 90% intervals hold {scores['coverage_90']:.0%} of the values.",
-        f"About {share:.0%} of the predictive variance comes from limited data and the rest is noise, {advice}",
+        f"On held-out rows, its predictions of {target} are off by {number(scores['rmse'], 3)} "
+        f"(RMSE), and its 90% intervals hold {scores['coverage_90']:.0%} of the values.",
+        f"About {share:.0%} of the predictive variance comes from limited data and the rest is "
+        f"noise, {advice}",
     ]
     if len(influence):
         sentences.append(f"The predictions depend most on {', '.join(influence.index[:3])}.")

@@ -4,7 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
@@ -40,7 +40,7 @@ def panels(count: int, columns: int = 3, height: float = 3.0) -> tuple[Figure, l
 def picture(figure: Figure, caption: str) -> Picture:
     """Render a figure. The browser draws its text, so any script works."""
     buffer = io.BytesIO()
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "uqreg"}
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "uqreg"}
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")
         figure.savefig(buffer, format="svg", metadata={"Date": None})

@@ -1,5 +1,7 @@
 """The continuous ranked probability score of any law: the integral of ``(F - step) ** 2``."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from uqreg.arrays import TINY, Array
@@ -25,7 +27,7 @@ def _continuous(law: Law, y: Array, low: Array, high: Array) -> Array:
     width = np.maximum(law.quantile(0.75) - median, np.maximum(1e-3 * (high - low), TINY))
     edges = np.sort(np.arcsinh((np.stack([low, y, median, high]) - median) / width), axis=0)
     total = np.zeros(len(y))
-    for start, end in zip(edges[:-1], edges[1:], strict=True):
+    for start, end in pairwise(edges):
         for node, weight in zip(_NODES, _WEIGHTS, strict=True):
             position = start + (end - start) * (node + 1) / 2
             value = median + width * np.sinh(position)

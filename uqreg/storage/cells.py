@@ -10,14 +10,30 @@ import pandas as pd
 
 from uqreg.errors import UqregError
 
-MISSING = ("", "na", "n/a", "n.a.", "#n/a", "nan", "nat", "null", "<na>", "-", "--", "?", ".")
+MISSING: tuple[str, ...] = (
+    "",
+    "na",
+    "n/a",
+    "n.a.",
+    "#n/a",
+    "nan",
+    "nat",
+    "null",
+    "<na>",
+    "-",
+    "--",
+    "?",
+    ".",
+)
 MISSING += ("\N{EN DASH}", "\N{EM DASH}", "\\n")
 _ALSO_MISSING = ("none", "nil", "missing")  # among numbers and dates; as labels they are levels
 
-_DECORATION = "[$€£¥%\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]|^(?:EUR|USD|GBP|CHF)|(?:EUR|USD|GBP|CHF)$"
+_CURRENCY = "(?:EUR|USD|GBP|CHF)"
+_DECORATION = f"[$€£¥%\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]|^{_CURRENCY}|{_CURRENCY}$"
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
-_NUMBER = {
-    mark: rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:(?:,\d\d)*{other}\d{{3}}|(?:[{other}{_APOSTROPHES}]\d{{3}})+)"
+_NUMBER = {  # by decimal mark; digits may be grouped in threes, or as in India
+    mark: r"[+-]?(?:(?:[1-9]\d{0,2}"
+    rf"(?:(?:,\d\d)*{other}\d{{3}}|(?:[{other}{_APOSTROPHES}]\d{{3}})+)"
     rf"|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][+-]?\d+)?"
     for mark, other in [(".", ","), (",", "\\.")]
 }
@@ -55,7 +71,7 @@ def _values(cells: pd.Series) -> pd.Series:
 
 
 def _bare(cells: pd.Series) -> pd.Series:
-    """Take off currency signs, spaces and percent signs, spell minus one way, and read true as 1."""
+    """Take off currency, spaces and percent signs; spell minus one way, and true as 1."""
     cells = cells.str.replace("(?i)^true$", "1", regex=True).str.replace(
         "(?i)^false$", "0", regex=True
     )

@@ -1,4 +1,4 @@
-"""Model files: a ZIP archive of one JSON document and its arrays. docs/model-files.md has the format.
+"""Model files: a ZIP archive of one JSON document and its arrays (see docs/model-files.md).
 
 Loading builds only the classes listed here, from their fields, so a file can never run code.
 """

@@ -17,6 +17,7 @@ EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 MAX_COLUMNS = 20_000
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS = 60
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "average")
 _SEPARATORS = ",;\t|"
 TEXT = pd.StringDtype("pyarrow", float("nan"))
 
@@ -135,6 +136,11 @@ def text_frames(lines: Iterator[Line], rows: int) -> Iterator[pd.DataFrame]:
                     f"Row {number} has {len(cells)} cells but the header has {width}. Mend the "
                     f"row, or name the separator with --sep."
                 )
+        number, last = run[-1]
+        if last[0].strip(" :").casefold() in _TOTALS and sum(c[0] == last[0] for _, c in run) == 1:
+            raise UqregError(
+                f"Row {number} looks like a summary ({last[0]!r}), not data. Remove it."
+            )
         body = [(number, cells[:width]) for number, cells in run if cells[:width] != header]
         if body:  # files that were joined repeat their header
             numbers, cells_by_row = zip(*body, strict=True)

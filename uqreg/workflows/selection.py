@@ -54,7 +54,8 @@ def try_models(file: TrainingFile, choices: Choices, say: Callable[[str], None])
         cv = [(rows[len(rows) // 5 :], rows[: len(rows) // 5])]
         method = f"{len(rows) // 5:,} held-out rows"
     story = [
-        f"{target} is {description}, on {len(frame):,} rows. Tried against OLS, by {method}: {', '.join(models)}."
+        f"{target} is {description}, on {len(frame):,} rows. "
+        f"Tried against OLS, by {method}: {', '.join(models)}."
     ]
     say(story[0])
     with warnings.catch_warnings():  # the final fit repeats whatever concerns the chosen model

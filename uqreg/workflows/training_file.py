@@ -14,7 +14,8 @@ from uqreg.storage.cells import ColumnFormat
 from uqreg.storage.tables import Dialect, header_key, match_names, read_file, read_header
 
 _IDENTIFIER = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|number|#)\.?|index|idx|obs|row(.?names?|.?id)?|Unnamed: \d+)|.*[a-z](Id|ID)"
+    r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|number|#)\.?|index|idx|obs|row(.?names?|.?id)?)"
+    r"|Unnamed: \d+|.*[a-z](Id|ID)"
 )
 
 
@@ -66,9 +67,7 @@ def read_training_file(
         n for n in wanted if n not in named and _identifies(frame[n], found[n], n in doubtful)
     ]
     if identifiers:
-        say(
-            f"Leaving aside {listing(identifiers)}: a different value on each row looks like an identifier."
-        )
+        say(f"Leaving aside {listing(identifiers)}: an identifier, with a new value on each row.")
     if kept := [n for n in doubtful if n not in identifiers]:
         # A repeating code is a category; a word such as "number" may just as well head a count.
         again = [n for n in kept if not re.search(r"(?i)id$|key$", n)]
