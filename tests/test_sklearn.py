@@ -67,6 +67,7 @@ def test_several_targets_get_a_predictive_each():
     parts = model.predict_dist(X)
     assert list(parts) == ["up", "down"]
     np.testing.assert_allclose(parts["down"].std, 2 * parts["up"].std)
+    np.testing.assert_allclose(model.predict(X, quantile=0.9)[:, 1], parts["down"].quantile(0.9))
     assert list(evaluate(model, X, Y[["down", "up"]]).index) == ["up", "down"]
     assert cross_val_score(OLS(), X, Y, scoring=log_lik_scorer).shape == (5,)
 

@@ -10,7 +10,6 @@ from typing import Any, Protocol, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -110,7 +109,7 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
         self.__dict__.update(attributes)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, *, quantile: float | None = None) -> Any:
         """Predict the mean, or the fitted quantile of a quantile regression.
 
         Parameters
@@ -118,6 +117,8 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
         X : array or data frame of shape (n, features)
         return_std : bool, default=False
             Also return the standard deviation of a new observation.
+        quantile : float, optional
+            Return this quantile of a new observation in place of the mean.
 
         Returns
         -------
@@ -125,12 +126,20 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
         std : ndarray of the same shape
             Only with `return_std`.
         """
-        if not return_std:
+        if quantile is None and not return_std:
             return self._point(X)
+
+        def read(part: Predictive) -> list[Array]:
+            if quantile is None:
+                return list(part._point_and_std())
+            return [part.quantile(quantile), *([part.std] if return_std else [])]
+
         predictive = self.predict_dist(X)
         if isinstance(predictive, dict):
-            return tuple(np.stack([part._point_and_std() for part in predictive.values()], axis=2))
-        return tuple(predictive._point_and_std())
+            results = list(np.stack([read(part) for part in predictive.values()], axis=-1))
+        else:
+            results = read(predictive)
+        return tuple(results) if return_std else results[0]
 
     def _point(self, X: Any) -> Array:
         return self.predict_dist(X)._point()
@@ -148,6 +157,8 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
         -------
         float
         """
+        from sklearn.metrics import r2_score  # slow to import, and predicting does not need it
+
         check_is_fitted(self)
         if y is None or self.response_.steps:
             y = self._observations(X, y).y

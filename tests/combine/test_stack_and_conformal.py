@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.neighbors import KNeighborsRegressor
 
 from tests.support import line
 from uqreg import OLS, BayesianGLM, BayesianLinear, Conformal, Stack, UqregError, evaluate
@@ -129,3 +130,11 @@ def test_mapie_accepts_our_estimators():
     mapie = regression.CrossConformalRegressor(BayesianLinear(), confidence_level=0.9, cv=3)
     _, bounds = mapie.fit_conformalize(X[:200], y[:200]).predict_interval(X[200:])
     assert np.mean((bounds[:, 0, 0] < y[200:]) & (y[200:] < bounds[:, 1, 0])) > 0.8
+
+
+def test_a_stack_with_a_point_regressor_has_a_variance_but_no_split():
+    X, y = line(200)
+    stack = Stack({"ols": OLS(), "near": KNeighborsRegressor()}).fit(X, y + 3 * np.sin(4 * X["x"]))
+    p = stack.predict_dist(X[:3])
+    assert_allclose(p.std, p.sample(20_000, 0).std(axis=0), rtol=0.05)
+    assert np.isnan(p.epistemic_std).all()

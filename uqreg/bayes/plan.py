@@ -147,13 +147,18 @@ def make_plan(training: Training, family: Family, user_priors: object) -> Plan:
         predictors[NOISE] = _plan_noise(training, next(iter(parameters)), choices)
 
     for role, predictor in predictors.items():
-        default = _scale_prior(family, _WIDTH * scale.unit if role == MEAN else 1.5, role)
+        default = _scale_prior(family, _curve_size(family, scale) if role == MEAN else 1.5, role)
         for name in map(predictor.scale_name, predictor.smooths):
             priors[name] = choices.get(name) or default
     for group in design.groups:
         priors |= _plan_group(training, group, family, scale, choices)
     choices.check_all_used()
     return Plan(family, scale, float(weights.sum()), predictors, parameters, priors)
+
+
+def _curve_size(family: Family, scale: Scale) -> float:
+    """Give a smooth the prior width of a slope per standard deviation."""
+    return _WIDTH * scale.unit / (2 if family.link_name == "log" else 1)
 
 
 def _scale_prior(family: Family, scale: float, role: str) -> Prior:

@@ -91,7 +91,7 @@ class DrawnPosterior:
         return self._linear(MEAN, rows).mean(axis=1)
 
     def _unknowns(self, rows: Rows) -> Iterator[Unknown]:
-        yield from rows.unknowns(self._center)
+        yield from rows.unknowns(self._center, skip=(each.group.factor for each in self.groups))
         for group in self.groups:
             yield from group.of_new_levels(rows)
         plan = self.plan.predictors[MEAN]

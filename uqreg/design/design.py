@@ -1,6 +1,6 @@
 """The design: everything that a fit learns about turning a table into arrays."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import final
@@ -134,14 +134,16 @@ class Rows:
         """Replace some factors' values."""
         return replace(self, values={**self.values, **values})
 
-    def unknowns(self, predictor: Callable[["Rows"], Array]) -> list[Unknown]:
+    def unknowns(
+        self, predictor: Callable[["Rows"], Array], skip: Iterable[str] = ()
+    ) -> list[Unknown]:
         """Measure how much `predictor` could move for want of a value that training never lacked.
 
         An unseen level could be like any of the known ones, and a number that is missing could be
-        anywhere in its usual range.
+        anywhere in its usual range. Factors in `skip` are those that the model handles itself.
         """
         unknowns = []
-        for name, affected, stand_ins, inflation in self._stand_ins():
+        for name, affected, stand_ins, inflation in self._stand_ins(skip):
             rows, spread = self[np.flatnonzero(affected)], np.zeros((self.count, 1))
             tried = [rows.with_values({name: np.full(len(rows), value)}) for value in stand_ins]
             spread[affected, 0] = inflation * np.std([predictor(each) for each in tried], axis=0)
@@ -150,9 +152,9 @@ class Rows:
             unknowns.append(Unknown(name, spread, keys))
         return unknowns
 
-    def _stand_ins(self) -> Iterator[tuple[str, Array, Array, float]]:
+    def _stand_ins(self, skip: Iterable[str]) -> Iterator[tuple[str, Array, Array, float]]:
         design = self.design
-        handled = {group.factor for group in design.groups}
+        handled = set(skip)
         handled.update(*(term.sources for term in design.terms.terms if isinstance(term, Gaps)))
         for name, factor in design.factors.items():
             if name in handled:

@@ -29,7 +29,8 @@ class View(NamedTuple):
 
     def scaled_to(self, variance: Array) -> Array:
         """Rescale each row's deviations so that their squares add up to `variance`."""
-        return self.deviations * np.sqrt(variance / np.maximum(self.spread, 1e-300))[:, None]
+        direction = self.deviations + 1e-100  # members that agree exactly still need one
+        return direction * np.sqrt(variance / np.vecdot(direction, direction))[:, None]
 
 
 class HeldOut(NamedTuple):

@@ -60,7 +60,8 @@ class Tweedie(Family):
 
     def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:
         rate, shape, scale = self._parts(eta, aux)
-        count, _ = _series_terms(rate, np.sqrt(rate), 64)
+        terms = int(min(64, rate.max(initial=0) + 8 * np.sqrt(rate.max(initial=0)) + 8))
+        count, _ = _series_terms(rate, np.sqrt(rate), terms)
         log_chance = count * np.log(rate)[..., None] - scipy.special.gammaln(count + 1)
         chance = scipy.special.softmax(log_chance, axis=-1)
         below = scipy.special.gammainc(count * shape[..., None], (y / scale)[..., None])

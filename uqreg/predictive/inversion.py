@@ -112,4 +112,4 @@ def invert_discrete(law: "Law", q: float | Array) -> Array:
         if not going.all():
             law = law.take(np.flatnonzero(going))
             rows, guess, stride, low, high = (a[going] for a in (rows, guess, stride, low, high))
-    return result
+    return result + 0.0  # rounding can leave a negative zero

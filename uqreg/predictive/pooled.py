@@ -19,12 +19,11 @@ class PooledBlock(Block):
 
     @cached_property
     def moments(self) -> Moments:
-        means, _, epistemic, aleatoric = np.stack([block.moments for block in self.blocks], axis=1)
+        means, total, epistemic, noise = np.stack([block.moments for block in self.blocks], axis=1)
         mean = self.weights @ means
         disagreement = (means - mean) ** 2
-        return Moments.from_parts(
-            mean, self.weights @ (epistemic + disagreement), self.weights @ aleatoric
-        )
+        parts = total + disagreement, epistemic + disagreement, noise  # a model may have no split
+        return Moments(mean, *(self.weights @ part for part in parts))
 
     @property
     def law(self) -> Law:

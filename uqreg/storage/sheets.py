@@ -6,6 +6,7 @@ import gzip
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -94,13 +95,14 @@ def sheet_lines(path: Path, sheet: str | None) -> Iterator[Line]:
         book = python_calamine.CalamineWorkbook.from_path(str(path))
     except python_calamine.CalamineError as error:
         raise UqregError(f"It is not a spreadsheet that can be read ({error}).") from None
+    cells_of = partial(book.get_sheet_by_name, load_merged_cells=False)
     if sheet is None:
-        filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).height > 1]
+        filled = [name for name in book.sheet_names if cells_of(name).height > 1]
         if len(filled) > 1:
             raise UqregError(f"It has the sheets {listing(filled)}. Name one with --sheet.")
         sheet = (filled or book.sheet_names)[0]
     check_choice("sheet", sheet, book.sheet_names)
-    for number, row in enumerate(book.get_sheet_by_name(sheet).to_python(skip_empty_area=False), 1):
+    for number, row in enumerate(cells_of(sheet).to_python(skip_empty_area=False), 1):
         yield number, [_spell(cell) for cell in row]
 
 
