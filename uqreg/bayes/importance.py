@@ -10,6 +10,7 @@ from uqreg.bayes.laplace import Normal
 from uqreg.bayes.psis import effective_size, smooth_weights
 from uqreg.bayes.target import DRAWS_AT_ONCE, Model, Target
 
+_FEW_ROWS = 500
 _MANY_ROWS = 20_000
 _ROUNDS = 5
 _LEAST_EFFICIENCY = 0.06  # below it NUTS is the better bargain, and the safer
@@ -64,13 +65,17 @@ def importance_sample(
         if efficiency > 0.6 or (round_ and efficiency < 1.2 * before):
             break
     if not trusted and efficiency > _LEAST_EFFICIENCY:
-        more = _propose(target, normal, int(size * max(0.9 / efficiency - 1, 0.1)), rng, True)
+        # Skewed posteriors have noisy tails, so where draws are cheap, more are weighed than kept.
+        wanted = 2.0 if rows <= _FEW_ROWS else 0.9
+        more = _propose(target, normal, int(size * max(wanted / efficiency - 1, 0.1)), rng, True)
         sample = Weighted(*(np.concatenate(pair) for pair in zip(sample, more, strict=True)))
         weights, pareto_k = smooth_weights(sample.log_weights)
         trusted = pareto_k < 0.6 and effective_size(weights) > 0.5 * size
 
-    points = sample.points[_resample(weights, draws, rng)]
-    return Result(points, _diagnostics(effective_size(weights), pareto_k), trusted, normal)
+    order = np.argsort(sample.points[:, 0])  # resampling then follows the first scale evenly
+    points = sample.points[order[_resample(weights[order], draws, rng)]]
+    ess = min(effective_size(weights), draws)
+    return Result(points, _diagnostics(ess, pareto_k), trusted, normal)
 
 
 def _diagnostics(ess: float, pareto_k: float) -> dict[str, Any]:

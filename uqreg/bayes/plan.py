@@ -135,9 +135,7 @@ def plan_parameters(parameters: Mapping[str, Parameter], choices: Choices) -> di
 def make_plan(training: Training, family: Family, user_priors: object) -> Plan:
     """Settle the priors for these training rows."""
     design, weights, choices = training.rows.design, training.weights, Choices(user_priors)
-    typical = training.typical_response(family)
-    sizes = weights * training.exposure if family.support.discrete else weights
-    scale, parameters = family.scale(typical, sizes), family.parameters(typical, sizes)
+    scale, parameters = training.family_scales(family)
     priors = plan_parameters(parameters, choices)
 
     predictors = {MEAN: _plan_mean(training, family, scale, choices)}

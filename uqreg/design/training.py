@@ -11,7 +11,8 @@ from uqreg.design.known import X_ERR
 from uqreg.design.response import Response, complete_numbers
 from uqreg.design.table import Table
 from uqreg.errors import UqregError
-from uqreg.families import Family
+from uqreg.families import Family, Parameter
+from uqreg.families.base import Scale
 from uqreg.families.observed import INTERVAL
 
 
@@ -79,6 +80,15 @@ class Training:
                 raise UqregError("x_err cannot be combined with exposure.")
         if "y_err" in known and family.name not in ("gaussian", "student_t"):
             raise UqregError(f"y_err needs the family gaussian or student_t, not {family.name}.")
+
+    def family_scales(self, family: Family) -> tuple[Scale, dict[str, Parameter]]:
+        """Locate the linear predictor and the family's own parameters."""
+        typical, weights = self.typical_response(family), self.weights
+        if family.support.discrete:  # a count's dispersion goes with the count, not with its rate
+            return family.scale(typical, weights * self.exposure), family.parameters(
+                self.y, weights
+            )
+        return family.scale(typical, weights), family.parameters(typical, weights)
 
     def typical_response(self, family: Family) -> Array:
         """Take offset, exposure and trials out of the target, to set scales by."""

@@ -114,10 +114,9 @@ class FamilyTask(Task):
         cls, training: Training, x: Array, family: Family, scales: FamilyScales | None
     ) -> "FamilyTask":
         """Scale the outputs to the target, unless `scales` are given."""
-        typical, weights = training.typical_response(family), training.weights
-        parameters = family.parameters(typical, weights)
+        (scale, parameters), weights = training.family_scales(family), training.weights
         ranges = np.array([(p.start, p.lower, p.upper) for p in parameters.values()]).reshape(-1, 3)
-        scales = scales or FamilyScales(*family.scale(typical, weights), ranges)
+        scales = scales or FamilyScales(*scale, ranges)
         targets = {"y": training.y, **training.rows.known}
         return cls(
             x, weights / weights.mean(), targets, FamilyHead(family, tuple(parameters)), scales

@@ -8,7 +8,6 @@ import scipy.special
 
 from uqreg.arrays import AnyArray, Array, namespaces
 from uqreg.families.base import COUNTS, Aux, Family, Parameter
-from uqreg.families.positive import precision_parameter
 
 COUNT_LINKS = ("log", "identity", "softplus")
 _MAX_RATE = 1e18  # NumPy cannot draw from a Poisson distribution much above this
@@ -47,7 +46,9 @@ class NegativeBinomial(Family):
     support = COUNTS
 
     def parameters(self, y: Array, weights: Array) -> dict[str, Parameter]:
-        return {"phi": precision_parameter()}
+        # Far above the counts, every phi is the Poisson law, so only the prior can end its tail.
+        reach = 10 * (float(np.average(y, weights=weights)) + 3)
+        return {"phi": Parameter(3.0, f"gamma(0.5, {1 / reach!r})", upper=1e3 * reach)}
 
     def log_prob(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
         xp, special = namespaces(eta)

@@ -16,7 +16,7 @@ MAX_PRECISION = 1e10  # past it, differences of log-gamma functions lose their d
 _ON_LOG_SCALE = Gaussian("identity")
 
 
-def precision_parameter(typical: float = 3.0) -> Parameter:
+def precision_parameter(typical: float) -> Parameter:
     """Describe a parameter that grows as noise shrinks, known to a few orders of magnitude."""
     prior = f"lognormal({float(np.log(typical)):.6g}, 2.5)"
     return Parameter(typical, prior, upper=MAX_PRECISION * typical)
