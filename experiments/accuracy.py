@@ -80,6 +80,7 @@ def main() -> None:
             for split in range(
                 1 if run.quick else table.splits if name in SMALL or model == "default" else 3
             )
+            if split < run.options.splits
         ]
         grouped = pd.DataFrame(rows).groupby("table")
         table = grouped[["nll", "rmse", "coverage", "nll_of_rounding"]].mean()

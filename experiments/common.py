@@ -26,6 +26,7 @@ class Experiment:
             "--quick", action="store_true", help="fewer cases, in about five minutes"
         )
         parser.add_argument("--fresh", action="store_true", help="forget earlier measurements")
+        parser.add_argument("--splits", type=int, default=20, help="at most this many a table")
         parser.add_argument("--out", type=Path, default=Path("results/experiments"))
         parser.add_argument("--peer-python", help="an interpreter that has the heavier peers")
         self.options = parser.parse_args()

@@ -86,7 +86,7 @@ def main() -> None:
             .drop(columns=["model", "seed"])
             .groupby(["rows", "problem"], sort=False)
         )
-        show(model, grouped.mean().join(grouped[["mean_cover", "cover"]].sem(), rsuffix="_se"))
+        show(model, grouped.mean().join(grouped[["mean_cover", "cover"]].sem().add_suffix("_se")))
 
 
 if __name__ == "__main__":

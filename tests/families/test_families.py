@@ -95,3 +95,10 @@ def test_a_wrong_name_gets_the_nearest_one():
         get_family("Poison")
     with pytest.raises(UqregError, match="link for the poisson"):
         get_family("poisson", "probit")
+
+
+@pytest.mark.parametrize("name", ["hurdle_poisson", "hurdle_negative_binomial"])
+def test_a_hurdle_count_with_a_vanishing_rate_is_one(name):
+    with jax.enable_x64(True):
+        log_prob = jax.jit(lambda eta: get_family(name).log_prob(1.0, eta, AUX))(-50.0)
+    assert float(log_prob) == pytest.approx(np.log(0.75))

@@ -10,7 +10,7 @@ from uqreg.bayes.laplace import Normal
 from uqreg.bayes.psis import effective_size, smooth_weights
 from uqreg.bayes.target import DRAWS_AT_ONCE, Model, Target
 
-_FEW_ROWS = 500
+_FEW_ROWS = 400
 _MANY_ROWS = 20_000
 _ROUNDS = 5
 _LEAST_EFFICIENCY = 0.06  # below it NUTS is the better bargain, and the safer
@@ -66,7 +66,7 @@ def importance_sample(
             break
     if not trusted and efficiency > _LEAST_EFFICIENCY:
         # Skewed posteriors have noisy tails, so where draws are cheap, more are weighed than kept.
-        wanted = 2.0 if rows <= _FEW_ROWS else 0.9
+        wanted = float(np.clip(_FEW_ROWS / rows, 0.9, 4.0))
         more = _propose(target, normal, int(size * max(wanted / efficiency - 1, 0.1)), rng, True)
         sample = Weighted(*(np.concatenate(pair) for pair in zip(sample, more, strict=True)))
         weights, pareto_k = smooth_weights(sample.log_weights)

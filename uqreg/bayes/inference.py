@@ -13,7 +13,7 @@ from uqreg.bayes.target import Target
 from uqreg.errors import warn
 
 _HOPELESS_STEPS = 400
-_LARGE = 100_000_000  # rows times coordinates
+_SMALL, _LARGE = 2_000, 100_000_000  # rows times coordinates
 
 
 class Sampled(NamedTuple):
@@ -64,7 +64,9 @@ def sample_posterior(
         found, total = chains.diagnostics, CHAINS * settings.draws
         diverged = found["divergences"] / (total * settings.thinning)
         mixed = found["r_hat"] < 1.01 + 20 / total
-        if mixed and found["ess"] > total / 5 and diverged < 0.001:
+        # Where a longer run is cheap, it is worth having for the tails of skewed parameters.
+        share = 0.5 if rows * target.model.size < _SMALL and settings.thinning == 1 else 0.2
+        if mixed and found["ess"] > share * total and diverged < 0.001:
             break
         if chains.statistics["n_steps"].mean() > _HOPELESS_STEPS:
             break  # smaller steps would only run into the limit on a trajectory's length

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import final
+from typing import NamedTuple, final
 
 import numpy as np
 
@@ -166,27 +166,29 @@ def _scale_prior(family: Family, scale: float, role: str) -> Prior:
     return Prior("half_student_t", (4.0, scale))
 
 
-def _column_moments(training: Training, terms: Terms) -> tuple[Array, Array, Array]:
-    """Compute each column's mean and deviation, and whether it only takes two values."""
+class _Columns(NamedTuple):
+    """Facts about each column of a design matrix."""
+
+    mean: Array
+    sd: Array  # for a constant column, its size
+    step: Array  # the distance between its values if it has only two, and otherwise `sd`
+
+
+def _describe_columns(training: Training, terms: Terms) -> _Columns:
     rows, share = training.rows, training.weights / training.weights.sum()
     first = rows[:1].matrix(terms)[0]
-    shift, square, binary = np.zeros(len(first)), np.zeros(len(first)), np.ones(len(first), bool)
+    shift, square, low, high = np.zeros((4, len(first)))
     for run in slices(len(rows), 4_096):
         matrix = rows[run].matrix(terms)
         matrix -= first
         shift += share[run] @ matrix
-        if binary.any():
-            binary &= ((matrix == 0) | (np.abs(matrix) == 1)).all(axis=0)
+        low, high = np.minimum(low, matrix.min(axis=0)), np.maximum(high, matrix.max(axis=0))
         square += share[run] @ np.square(matrix, out=matrix)
-    return first + shift, np.sqrt(np.maximum(square - shift**2, 0)), binary
-
-
-def _unit_changes(training: Training, terms: Terms, *, linear: bool) -> tuple[Array, Array]:
-    """Return each column's mean, and the change in it that counts as one step."""
-    mean, sd, binary = _column_moments(training, terms)
-    step = np.where(sd > 0, sd, np.where(mean != 0, np.abs(mean), 1.0))
-    # Through a link, a rare level's tiny deviation would allow it an absurd effect.
-    return mean, step if linear else np.where(binary, 1.0, step)
+    mean, variance = first + shift, np.maximum(square - shift**2, 0)
+    sd = np.where(variance > 0, np.sqrt(variance), np.where(mean != 0, np.abs(mean), 1.0))
+    # Only a column with two values has the greatest variance that its range allows.
+    two_valued = (variance > 0) & (variance > (1 - 1e-9) * (shift - low) * (high - shift))
+    return _Columns(mean, sd, np.where(two_valued, high - low, sd))
 
 
 def _smooths_in(design: Design, terms: Terms) -> tuple[Smooth, ...]:
@@ -196,16 +198,14 @@ def _smooths_in(design: Design, terms: Terms) -> tuple[Smooth, ...]:
 def _plan_mean(training: Training, family: Family, scale: Scale, choices: Choices) -> PredictorPlan:
     design = training.rows.design
     terms, names = design.terms, design.column_names
-    linear = family.link_name == "identity" or family.name == "lognormal"
-    mean, step = _unit_changes(training, terms, linear=family.link_name == "identity")
-    width = _WIDTH * _crowding(training.weights.sum(), len(names))
-    units = width * scale.unit / step
-    if family.link_name == "log" and not linear:
-        units = np.where(step == 1, units, units / 2)  # a log link's means grow exponentially
+    mean, sd, step = _describe_columns(training, terms)
+    if family.link_name == "identity":
+        step = sd  # through a link, a rare level's tiny deviation would allow it an absurd effect
+    elif family.link_name == "log" and family.name != "lognormal":
+        step = np.where(step == sd, 2 * sd, step)  # a log link's means grow exponentially
+    units = _WIDTH * _crowding(training.weights.sum(), len(names)) * scale.unit / step
     if not terms.has_intercept:  # the slopes must reach the response's level as well
-        units = np.hypot(
-            units, _WIDTH * scale.center / np.hypot(mean, step * (mean != 1)).clip(1e-300)
-        )
+        units = np.hypot(units, _WIDTH * scale.center / np.hypot(mean, sd))
 
     priors = []
     for term, span in terms.spans():
@@ -242,7 +242,7 @@ def _plan_noise(training: Training, dispersion: str, choices: Choices) -> Predic
     # The dispersion itself is the intercept: its value at the column means.
     skip = int(design.noise_terms.has_intercept)
     terms = Terms(design.noise_terms.terms[skip:], design.noise_terms.sizes[skip:])
-    mean, step = _unit_changes(training, terms, linear=False)
+    mean, _, step = _describe_columns(training, terms)
     prefix = f"{dispersion}:"
     names = tuple(prefix + name for name in terms.column_names(design.factors))
     priors = tuple(
@@ -262,7 +262,7 @@ def _plan_group(
             f"A group term takes 1 to {MAX_GROUP_COLUMNS} columns; the one for {group.name} "
             f"has {len(names)}."
         )
-    _, step = _unit_changes(training, group.terms, linear=False)
+    step = _describe_columns(training, group.terms).step
     priors = {}
     for name, each in zip(names, step.tolist(), strict=True):
         default = _scale_prior(family, scale.unit / each, MEAN)

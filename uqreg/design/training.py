@@ -85,9 +85,8 @@ class Training:
         """Locate the linear predictor and the family's own parameters."""
         typical, weights = self.typical_response(family), self.weights
         if family.support.discrete:  # a count's dispersion goes with the count, not with its rate
-            return family.scale(typical, weights * self.exposure), family.parameters(
-                self.y, weights
-            )
+            sizes = weights * self.exposure
+            return family.scale(typical, sizes), family.parameters(self.y, weights)
         return family.scale(typical, weights), family.parameters(typical, weights)
 
     def typical_response(self, family: Family) -> Array:

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from uqreg.arrays import AnyArray, Array, mean_and_sd
+from uqreg.arrays import AnyArray, Array, mean_and_sd, namespaces
 from uqreg.errors import UqregError
 from uqreg.families.links import LINKS, Link
 
@@ -136,7 +136,7 @@ class Family(ABC):
             raise UqregError(
                 f"exposure needs the log link; {self.name} has the {self.link_name} link here."
             )
-        return eta + LINKS["identity"].log_mean(exposure), aux
+        return eta + namespaces(eta)[0].log(exposure), aux
 
     def clip(self, eta: Array) -> Array:
         """Keep the predictor of a far-out row where the distribution is defined and finite."""

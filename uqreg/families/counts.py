@@ -1,5 +1,6 @@
 """Families for counts without an upper limit."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import final
 
@@ -13,14 +14,27 @@ COUNT_LINKS = ("log", "identity", "softplus")
 _MAX_RATE = 1e18  # NumPy cannot draw from a Poisson distribution much above this
 
 
+@dataclass(frozen=True)
+class Counts(Family):
+    """A family of counts."""
+
+    links = COUNT_LINKS
+    support = COUNTS
+
+    @abstractmethod
+    def log_zero(self, eta: AnyArray, aux: Aux) -> AnyArray:
+        """Compute the log probability of zero, with all its digits even when that is nearly 0."""
+
+
 @final
 @dataclass(frozen=True)
-class Poisson(Family):
+class Poisson(Counts):
     """Counts whose variance equals their mean."""
 
     name = "poisson"
-    links = COUNT_LINKS
-    support = COUNTS
+
+    def log_zero(self, eta: AnyArray, aux: Aux) -> AnyArray:
+        return -self.link.mean(eta)
 
     def log_prob(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
         _, special = namespaces(eta)
@@ -38,17 +52,18 @@ class Poisson(Family):
 
 @final
 @dataclass(frozen=True)
-class NegativeBinomial(Family):
+class NegativeBinomial(Counts):
     """Overdispersed counts with variance ``mean + mean ** 2 / phi``."""
 
     name = "negative_binomial"
-    links = COUNT_LINKS
-    support = COUNTS
+
+    def log_zero(self, eta: AnyArray, aux: Aux) -> AnyArray:
+        return -aux["phi"] * namespaces(eta)[0].log1p(self.link.mean(eta) / aux["phi"])
 
     def parameters(self, y: Array, weights: Array) -> dict[str, Parameter]:
         # Far above the counts, every phi is the Poisson law, so only the prior can end its tail.
         reach = 10 * (float(np.average(y, weights=weights)) + 3)
-        return {"phi": Parameter(3.0, f"gamma(0.5, {1 / reach!r})", upper=1e3 * reach)}
+        return {"phi": Parameter(3.0, f"gamma(0.5, {1 / reach!r})", 1e-4, 1e3 * reach)}
 
     def log_prob(self, y: AnyArray, eta: AnyArray, aux: Aux) -> AnyArray:
         xp, special = namespaces(eta)

@@ -9,7 +9,7 @@ import numpy as np
 from uqreg.arrays import TINY, AnyArray, Array, namespaces
 from uqreg.errors import UqregError
 from uqreg.families.base import COUNTS, NON_NEGATIVE, Aux, Family, Parameter, Scale, Support
-from uqreg.families.counts import COUNT_LINKS, NegativeBinomial, Poisson
+from uqreg.families.counts import COUNT_LINKS, Counts, NegativeBinomial, Poisson
 from uqreg.families.positive import POSITIVE_LINKS, Gamma, LogNormal
 
 
@@ -36,6 +36,11 @@ class ExtraZeros(Family):
     @property
     def support(self) -> Support:
         return COUNTS if self.base.support.discrete else NON_NEGATIVE
+
+    def _log_base_zero(self, eta: AnyArray, aux: Aux) -> AnyArray:
+        base = self.base
+        assert isinstance(base, Counts)
+        return base.log_zero(eta, aux)
 
     def _positive(self, y: Array, weights: Array) -> tuple[Array, Array]:
         if not (y > 0).any():
@@ -78,7 +83,7 @@ class ZeroInflated(ExtraZeros):
 
     def _log_zero(self, eta: AnyArray, aux: Aux) -> AnyArray:
         xp, _ = namespaces(eta)
-        by_chance = self._log_factor(eta, aux) + self.base.log_prob(0.0, eta, aux)
+        by_chance = self._log_factor(eta, aux) + self._log_base_zero(eta, aux)
         return xp.logaddexp(xp.log(aux["zero_prob"]), by_chance)
 
     def sample(self, rng: np.random.Generator, eta: Array, aux: Aux) -> AnyArray:
@@ -94,7 +99,7 @@ class Hurdle(ExtraZeros):
         log_factor = xp.log1p(-aux["zero_prob"])
         if not self.support.discrete:
             return log_factor
-        return log_factor - xp.log(xp.maximum(-xp.expm1(self.base.log_prob(0.0, eta, aux)), TINY))
+        return log_factor - xp.log(xp.maximum(-xp.expm1(self._log_base_zero(eta, aux)), TINY))
 
     def _log_zero(self, eta: AnyArray, aux: Aux) -> AnyArray:
         return namespaces(eta)[0].log(aux["zero_prob"]) + 0 * eta
@@ -115,7 +120,7 @@ class Hurdle(ExtraZeros):
 
     def _positive_counts(self, rng: np.random.Generator, eta: Array, aux: Aux) -> Array:
         """Invert the base distribution above zero, by doubling and then bisecting."""
-        at_zero = np.exp(self.base.log_prob(0.0, eta, aux))
+        at_zero = np.exp(self._log_base_zero(eta, aux))
         level = np.minimum(rng.uniform(at_zero, 1.0), 1 - 1e-15)
         low, high = np.zeros(eta.shape), np.ones(eta.shape)
         while (short := self.base.cdf(high, eta, aux) < level).any():
