@@ -39,10 +39,10 @@ def mean_and_sd(values: Array, weights: Array) -> tuple[Any, Any]:
     shift, square = np.zeros((2, *values.shape[1:]))
     runs = list(slices(len(values), 16_384))
     for run in runs:
-        shift = shift + share[run] @ (values[run] - values[0])
+        shift = shift + np.einsum("i,i...", share[run], values[run] - values[0])
     mean = values[0] + shift
     for run in runs:
-        square = square + share[run] @ (values[run] - mean) ** 2
+        square = square + np.einsum("i,i...", share[run], (values[run] - mean) ** 2)
     return mean, np.sqrt(square)
 
 

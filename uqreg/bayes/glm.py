@@ -24,6 +24,7 @@ from uqreg.families import GAUSSIAN, Family, Support, get_family
 from uqreg.families.real import AsymmetricLaplace
 from uqreg.predictive import Predictive
 from uqreg.progress import progress
+from uqreg.threads import single_threaded_blas
 
 
 class _LinearPredictorModel(BayesianRegressor):
@@ -87,7 +88,7 @@ class _LinearPredictorModel(BayesianRegressor):
         from uqreg.bayes.inference import Request
         from uqreg.bayes.sampling import sample_regression
 
-        with progress("Sampling", 1.0, self.verbose) as tick:
+        with progress("Sampling", 1.0, self.verbose) as tick, single_threaded_blas():
             request = Request(self.inference, self.draws, rng)
             return sample_regression(Problem(plan, training), request, tick)
 

@@ -20,6 +20,7 @@ from uqreg.design.training import Training
 from uqreg.errors import UqregError, check_choice
 from uqreg.families import get_family
 from uqreg.progress import progress
+from uqreg.threads import single_threaded_blas
 
 _PRIOR_WIDTH = 10.0
 
@@ -176,7 +177,7 @@ class BayesianNonlinear(BayesianRegressor):
         choices.check_all_used()
 
         plan = CurvePlan(curve, family, parameters, priors, bounds, table)
-        with progress("Sampling", 1.0, self.verbose) as tick:
+        with progress("Sampling", 1.0, self.verbose) as tick, single_threaded_blas():
             request = Request(self.inference, self.draws, np.random.default_rng(self.random_state))
             posterior, sampled = sample_curve(plan, training, request, tick)
         return {

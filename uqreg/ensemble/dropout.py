@@ -25,6 +25,7 @@ from uqreg.progress import progress
 from uqreg.threads import single_threaded_blas
 
 _PASSES = 200
+_CLIP = 12.0
 _JUDGED_ROWS = 1_500
 _NOISE_GRID = np.geomspace(0.03, 1.5, 35)  # as a share of the held-out error
 
@@ -49,7 +50,7 @@ class DropoutPosterior:
     run = 512
 
     def _draws(self, rows: Rows) -> Array:
-        x = self.inputs.bounded(self.inputs.standardised(rows))
+        x = self.inputs.bounded(self.inputs.standardised(rows), _CLIP)
         x = pad(x, self.weights.scale.shape[2])
         return self.center + self.unit * _passes(self.weights, self.masks, x)
 
@@ -133,20 +134,16 @@ def _fit_rate(
     y = ((training.y - center) / unit).astype("f")
     inputs, x = learn_inputs(training.rows, weights, y, rng)
     budget = plan_budget(effort, count, max(x.shape[1], 1))
-    recipe = Recipe("dropout", (0.1, 0.6), decay=0.05, dropout=rate)
+    recipe = Recipe("dropout", (0.07, 0.5), decay=0.02, dropout=rate)
     start = initial_weights(recipe, budget, (MEMBERS, x.shape[1], 1), rng)
-    x = pad(inputs.bounded(x), padded_columns(x.shape[1]))
+    x = pad(inputs.bounded(x, _CLIP), padded_columns(x.shape[1]))
 
     fold, judged = deal_folds(count, rng)[0], np.arange(0, count, -(-count // _JUDGED_ROWS))
     trains_on = fold != np.arange(MEMBERS)[:, None]  # the members after the folds see every row
 
-    def judge(current: Weights) -> float:
-        held = trainer.evaluate(current, x[judged])[fold[judged], np.arange(len(judged)), 0]
-        return float(np.average((held - y[judged]) ** 2, weights=weights[judged]))
-
     lesson = trainer.Lesson(SquaredHead(), None, x, {"y": y}, trains_on * weights)
     schedule = trainer.Schedule(budget.first_steps + budget.more_steps, budget.batch, 1.0)
-    trained, _ = trainer.train(start, recipe, lesson, schedule, judge, rng, lambda: None)
+    trained, _ = trainer.train(start, recipe, lesson, schedule, None, rng, lambda: None)
     networks = [jax.tree.map(itemgetter([at]), trained) for at in range(FOLDS + 1)]
     kept = rng.random((DEPTH, _PASSES, 1, budget.width)) >= rate
     masks = (kept / (1 - rate)).astype("f")

@@ -86,11 +86,14 @@ def train(
     recipe: Recipe,
     lesson: Lesson,
     schedule: Schedule,
-    judge: Callable[[Weights], float],
+    judge: Callable[[Weights], float] | None,
     rng: np.random.Generator,
     tick: Callable[[], None],
 ) -> tuple[Weights, bool]:
-    """Return the weights that `judge` scores lowest, and whether they came late in training."""
+    """Return the weights that `judge` scores lowest, and whether they came late in training.
+
+    With no judge, the last weights are returned.
+    """
     blocks = max(round(schedule.steps / BLOCK), 1)
     position = np.arange(blocks * BLOCK)
     rates = np.minimum(1 - position / len(position), (position + 1) / BLOCK)
@@ -107,11 +110,17 @@ def train(
         start = jax.tree.map(itemgetter(members), weights)
         teams.append(_Team(start, recipe, own, schedule.batch, rng.spawn(1)[0]))
 
-    best, best_score, best_stage, worse, previous = weights, judge(weights), 0, 0, np.inf
+    best, best_score, best_stage, worse, previous = (
+        weights,
+        judge(weights) if judge else 0.0,
+        0,
+        0,
+        np.inf,
+    )
     for stage, stage_rates in enumerate(stages, 1):
         parts = in_threads(partial(_Team.advance, rates=stage_rates, tick=tick), teams)
         current = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
-        score = judge(current)
+        score = judge(current) if judge else -stage
         if score < best_score:
             best, best_score, best_stage = current, score, stage
         # A falling rate can still mend a plateau, but not a steady rise.
