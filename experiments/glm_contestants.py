@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import BSpline
 
 
 class Case(NamedTuple):
@@ -51,6 +52,12 @@ def load(name: str) -> Case:
     return Case(data, family, fixed, "1" * bool(levels))
 
 
+def spline_basis(x: np.ndarray) -> np.ndarray:
+    """Evaluate 20 cubic B-splines."""
+    knots = np.r_[[x.min()] * 3, np.linspace(x.min(), x.max(), 18), [x.max()] * 3]
+    return BSpline.design_matrix(x, knots, 3).toarray()
+
+
 def right_side(case: Case, smooth: str) -> str:
     """Write the formula's terms."""
     return " + ".join(
@@ -84,24 +91,19 @@ def numpyro(case: Case) -> Callable[[int], Callable[[], float]]:
     import numpyro.distributions as dist
     from numpyro.diagnostics import effective_sample_size
     from numpyro.infer import MCMC, NUTS
-    from scipy.interpolate import BSpline
 
     X = case.data[case.fixed].to_numpy(float)
     X, y = (X - X.mean(axis=0)) / X.std(axis=0), case.data["y"].to_numpy()
     y = (y - y.mean()) / y.std() if case.family == "gaussian" else y
     codes = case.data["g"].factorize()[0] if case.group else None
-    knots = np.r_[[X.min()] * 3, np.linspace(X.min(), X.max(), 18), [X.max()] * 3]
+    basis = spline_basis(X[:, 0]) if case.smooth else None
 
     def model() -> None:
         coef = numpyro.sample("coef", dist.Normal(0, 2.5).expand([X.shape[1] + 1]))
         eta, width = coef[0] + X @ coef[1:], 1 + ("x" in case.group)
         if case.smooth:
             steps = numpyro.sample("steps", dist.Normal().expand([20])).cumsum()
-            eta += (
-                numpyro.sample("sd", dist.HalfNormal(1))
-                * BSpline.design_matrix(X[:, 0], knots, 3).toarray()
-                @ steps
-            )
+            eta += numpyro.sample("sd", dist.HalfNormal(1)) * basis @ steps
         if codes is not None:
             root = numpyro.sample("sd", dist.HalfNormal(1).expand([width]))[:, None]
             root = root * (numpyro.sample("cor", dist.LKJCholesky(2, 2.0)) if width == 2 else 1)
@@ -134,8 +136,10 @@ def bambi(case: Case) -> Callable[[int], Callable[[], float]]:
     import nutpie  # noqa: F401
 
     data = case.data.astype({"g": str}) if case.group else case.data
+    splines = pd.DataFrame(spline_basis(data["x"].to_numpy())[:, 1:] if case.smooth else None)
+    data = data.join(splines := splines.add_prefix("b"))
     response = "p(y, trials)" if case.family == "binomial" else "y"
-    formula = f"{response} ~ {right_side(case, 'bs(x, df=19)')}"
+    formula = f"{response} ~ {right_side(case, ' + '.join(splines))}"
 
     def fit(seed: int) -> Callable[[], float]:
         options = {"chains": 4, "cores": 2, "random_seed": seed, "progressbar": False}

@@ -11,7 +11,7 @@ from uqreg.bayes.psis import effective_size, smooth_weights
 from uqreg.bayes.target import DRAWS_AT_ONCE, Model, Target
 
 _FEW_ROWS = 400
-_MANY_ROWS = 20_000
+_MANY_ROWS = 3_000
 _ROUNDS = 5
 _LEAST_EFFICIENCY = 0.06  # below it NUTS is the better bargain, and the safer
 _SCALE_DF = 5
@@ -39,11 +39,14 @@ def importance_sample(
     """Draw from the posterior, and say whether the draws can be trusted."""
     model = target.model
     if rows >= _MANY_ROWS:
-        # If a few hundred weights vary by under 10%, no mean can be off by even 0.1 sd.
-        weights, pareto_k = smooth_weights(_propose(target, normal, DRAWS_AT_ONCE, rng).log_weights)
+        few = _propose(target, normal, DRAWS_AT_ONCE, rng)
+        weights, pareto_k = smooth_weights(few.log_weights)
         efficiency = effective_size(weights) / len(weights)
-        if efficiency > 0.99:
-            points = normal.place(_paired_normals(draws, model.size, rng))
+        # Weights that vary by a fraction v move no mean by more than v sd. With few enough
+        # coordinates, mirrored draws measure that move well, and it is applied.
+        if efficiency > (0.98 if (corrected := model.size <= DRAWS_AT_ONCE / 5) else 0.99):
+            centered = normal._replace(mean=weights @ few.points) if corrected else normal
+            points = centered.place(_paired_normals(draws, model.size, rng))
             return Result(points, _diagnostics(efficiency * draws, pareto_k), True, normal)
         if efficiency < _LEAST_EFFICIENCY and model.dense < model.size:
             return Result(

@@ -54,8 +54,8 @@ def sample_posterior(
 
     single = target if len(target.batches) == 1 else whole()
     if rows * target.model.size > _LARGE:
-        draws = min(draws, 1_000)
-        attempts = [Settings(75, -(-draws // CHAINS), 1, 0.8)]
+        draws = min(draws, 800)
+        attempts = [Settings(50, -(-draws // CHAINS), 1, 0.8)]
     else:
         attempts = [Settings(400, -(-draws // CHAINS), 1, 0.9)]
     attempts += [attempts[0]._replace(thinning=k, acceptance=a) for k, a in [(3, 0.97), (6, 0.995)]]

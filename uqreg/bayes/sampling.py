@@ -30,7 +30,8 @@ def sample_regression(
     inputs, layout, start, scales, head = problem.parameters()
     model = Model(regression, problem.structure, layout, scales, head)
     count = len(problem.training.y)
-    size = min(padded_size(count, 64), 4_096 if model.dense == model.size else 32_768)
+    most = 32_768 if model.dense < model.size else 4_096 if count > 16_384 else 1_024
+    size = min(padded_size(count, 64), most)
     runs = list(slices(count, size))
 
     def whole() -> Target:

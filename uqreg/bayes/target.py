@@ -15,6 +15,7 @@ from uqreg.arrays import AnyArray, Array, slices
 from uqreg.bayes.structure import Layout
 
 DRAWS_AT_ONCE = 250
+_CHEAP_ROWS = 512  # their likelihood costs less than one more compilation would
 _MAX_DENSE = 800  # past this many coordinates, the effects' curvature is taken to be 1
 _tracing = threading.RLock()  # NumPyro's handler stack is global
 
@@ -68,6 +69,11 @@ def _evaluate(model: Model, points: AnyArray, inputs: Any, batch: Any) -> Any:
     return jax.vmap(model, (0, None, None))(points, inputs, batch)
 
 
+@_jit
+def _sites(model: Model, points: AnyArray, inputs: Any, batch: Any) -> Any:
+    return None, _evaluate(model, points, inputs, batch)[1]  # the likelihood is compiled away
+
+
 @dataclass(frozen=True)
 class Target:
     """A posterior. Its log density is the mean of the model's over `batches`.
@@ -111,9 +117,9 @@ class Target:
 
     def sites(self, points: Array) -> dict[str, Array]:
         """Compute the deterministic sites at each point, with draws along the first axis."""
-        runs = [
-            _evaluate(self.model, r, self.inputs, self.batches[0])[1] for r in self._runs(points)
-        ]
+        batch = self.batches[0]
+        compute = _evaluate if len(batch.y) <= _CHEAP_ROWS else _sites
+        runs = [compute(self.model, run, self.inputs, batch)[1] for run in self._runs(points)]
         return {
             name: np.concatenate([run[name] for run in runs])[: len(points)] for name in runs[0]
         }
