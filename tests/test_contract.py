@@ -85,7 +85,7 @@ def test_quantile_inverts_cdf(p):
             # A beta law can hold mass nearer to 1 than any float is.
             on_atom = (p.support.atom_at_zero & (values == 0)) | (p.support.upper - values < 1e-12)
             assert_allclose(p.cdf(values)[~on_atom], level, atol=1e-7)
-            assert (p.cdf(values)[on_atom] >= level - 1e-3 * (p.support.upper == 1)).all()
+            assert (p.cdf(values)[on_atom] >= level - 1e-7).all()
 
 
 def test_quantiles_are_ordered_and_in_the_support_far_from_the_data(case):

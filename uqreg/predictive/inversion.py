@@ -69,9 +69,9 @@ def invert_continuous(law: "Law", q: float | Array) -> Array:
         cautious = np.where(bracketed, (low + high) / 2, position - np.sign(miss) * reach)
         close = np.abs(miss) < _CLOSE
         moved = np.where(trusted, newton, np.where(close, position, cautious))
-        result[rows] = axis.value(moved)
-
         tight = high - low <= 1e-15 * np.abs(position) + 1e-12 * np.minimum(stride, 1.0)
+        # Where the cdf jumps between two floats, only the upper one reaches the level.
+        result[rows] = axis.value(np.where(tight & ~close, high, moved))
         going = ~(close | tight)
         stride = np.where(trusted | bracketed, stride, 4 * stride)
         last_move = np.where(bracketed, np.abs(moved - position), np.inf)
