@@ -275,10 +275,11 @@ def test_one_more_row_does_not_compile_again(make, rows):
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, *_, **__: compiled.append(event)
     )
-    for count in rows:
-        make().fit(*line(count))
+    methods = {count: make().fit(*line(count)).diagnostics_["method"] for count in rows}
     jax.monitoring.clear_event_listeners()
-    assert sum("jaxpr_to_mlir" in event for event in compiled) <= (0 if max(rows) < 128 else 2)
+    # Two programs for each route and padded size, but for those that the first fit compiled.
+    programs = {(method == "nuts", count > 128) for count, method in methods.items()}
+    assert sum("jaxpr_to_mlir" in event for event in compiled) <= 2 * (len(programs) - 1)
 
 
 @pytest.mark.slow
