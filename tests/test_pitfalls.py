@@ -270,16 +270,17 @@ def test_the_pit_of_the_true_count_model_is_uniform():
 def test_one_more_row_does_not_compile_again(make, rows):
     import jax.monitoring
 
-    compiled = []
-    make().fit(*line(69))
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, *_, **__: compiled.append(event)
-    )
-    methods = {count: make().fit(*line(count)).diagnostics_["method"] for count in rows}
+    events, seen, again = [], set(), []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    for count in rows:
+        events.clear()
+        # Only the first fit by each route, at each padded size, may compile anything.
+        kind = make().fit(*line(count)).diagnostics_["method"], count > 128
+        if kind in seen and any("jaxpr_to_mlir" in name for name in events):
+            again.append(count)
+        seen.add(kind)
     jax.monitoring.clear_event_listeners()
-    # Two programs for each route and padded size, but for those that the first fit compiled.
-    programs = {(method == "nuts", count > 128) for count, method in methods.items()}
-    assert sum("jaxpr_to_mlir" in event for event in compiled) <= 2 * (len(programs) - 1)
+    assert again == []
 
 
 @pytest.mark.slow
