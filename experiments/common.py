@@ -11,9 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from uqreg import UqregWarning
+from uqreg.families import get_family
+
+_AUX = {"sigma": 0.5, "nu": 6.0, "shape": 4.0, "phi": 3.0, "zero_prob": 0.25, "power": 1.4}
+_AUX |= {"gap[2]": 1.0, "gap[3]": 1.5, "trials": np.float64(9)}
 
 
 class Experiment:
@@ -75,6 +80,11 @@ def in_new_process(script: str, *arguments: object, python: str | None = None) -
     environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMPILATION")}
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=environment)
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def draw_target(family: str, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw from any family, with fixed values of its own parameters."""
+    return get_family(family).adapted_to(np.array([1.0, 4.0])).sample(rng, eta, _AUX)
 
 
 def data_folder(name: str) -> Path:

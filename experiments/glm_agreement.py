@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.stats
-from common import Experiment, data_folder, show, timed
+from common import Experiment, data_folder, draw_target, show, timed
 
 from uqreg import BayesianGLM
-from uqreg.families import FAMILIES, get_family
+from uqreg.families import FAMILIES
 
-AUX = {"sigma": 0.5, "nu": 6.0, "shape": 4.0, "phi": 3.0, "zero_prob": 0.25, "power": 1.4}
-AUX |= {"gap[2]": 1.0, "gap[3]": 1.5, "trials": np.float64(9)}
 Case = tuple[str, pd.DataFrame, dict[str, Any]]
 
 
@@ -47,7 +45,7 @@ def hard_cases() -> Iterator[Case]:
     rng = np.random.default_rng(0)
     for name in FAMILIES:
         x = np.linspace(-1.5, 1.5, 15)
-        y = get_family(name).adapted_to(np.array([1.0, 4.0])).sample(rng, 0.5 + 0.6 * x, AUX)
+        y = draw_target(name, 0.5 + 0.6 * x, rng)
         options = {"formula": "y ~ x", "family": name} | (
             {"trials": "n"} if name == "binomial" else {}
         )

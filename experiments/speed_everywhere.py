@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import Experiment, show, timed
+from common import Experiment, draw_target, show, timed
 
 import uqreg
-from uqreg.families import FAMILIES, get_family
+from uqreg.families import FAMILIES
 
-AUX = {"sigma": 0.5, "nu": 6.0, "shape": 4.0, "phi": 3.0, "zero_prob": 0.25, "power": 1.4}
-AUX |= {"gap[2]": 1.0, "gap[3]": 1.5}
 ESTIMATORS = ("OLS", "BayesianLinear", "DeepEnsemble")
 
 
@@ -24,7 +22,7 @@ def table(rows: int, columns: int, family: str = "gaussian") -> tuple[np.ndarray
     rng = np.random.default_rng(0)
     X = rng.standard_normal((rows, columns))
     eta = 0.3 + X @ rng.normal(0, 0.5 / columns**0.5, columns)
-    return X, get_family(family).adapted_to(np.array([1.0, 4.0])).sample(rng, eta, AUX)
+    return X, draw_target(family, eta, rng)
 
 
 def operations(model: str, rows: int, columns: int) -> dict[str, float]:
