@@ -1,6 +1,6 @@
 """The split into epistemic and aleatoric parts, on problems with a known mean and noise.
 
-The Gaussian process sees at most 1,000 rows. The peers get 3 training sets, or 1 at 5,000 rows.
+The Gaussian process sees at most 2,000 rows. At 5,000 rows the peers get one training set.
 """
 
 import numpy as np
@@ -34,7 +34,7 @@ def predict(model: str, problem: str, train: Sample, X: pd.DataFrame, seed: int)
         )
     x, new = (((each - 0.5) * 12**0.5).to_numpy() for each in (train.X, X))
     if model == "gp":
-        peer = GaussianProcess(max_rows=1_000, random_state=seed).fit(x, train.y)
+        peer = GaussianProcess(random_state=seed).fit(x, train.y)
         mean, sd = peer.predict(new, return_std=True)
         noise = np.sqrt(peer.model_.kernel_.k2.noise_level) * train.y.std()
         return normal_frame(mean, np.sqrt(np.maximum(sd**2 - noise**2, 0)), noise + 0 * mean)
@@ -73,7 +73,7 @@ def main() -> None:
     """Average over training sets."""
     run = Experiment(__file__, __doc__, "ensemble", "gp", "catboost")
     for model in run.options.parts:
-        sets = {50: 20, 500: 20, 5_000: 5} if model == "ensemble" else {50: 3, 500: 3, 5_000: 1}
+        sets = {50: 20, 500: 20, 5_000: 5 if model == "ensemble" else 1}
         results = [
             run.measure(truth, model=model, problem=problem, rows=rows, seed=seed)
             for rows, count in ({500: 3} if run.quick else sets).items()

@@ -3,12 +3,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 
 from tests.support import ESTIMATORS, family_data, line, reference
 from uqreg import OLS, BayesianGLM, DeepEnsemble, MCDropout, evaluate
+from uqreg.benchmark.peers import GaussianProcess
 from uqreg.benchmark.problems import PROBLEMS
 from uqreg.benchmark.uci import load_uci, standard_splits
-from uqreg.ensemble.folds import Folds, deal_folds
+from uqreg.ensemble.folds import Folds, assessed_rows, deal_folds
+from uqreg.ensemble.inputs import squashed
+from uqreg.ensemble.kernel import learn_kernel
 from uqreg.ensemble.network import forward, initial_weights
 from uqreg.ensemble.recipes import plan_budget
 from uqreg.ensemble.ridge import fit_ridge, fold_ridges, linear
@@ -27,10 +31,32 @@ def test_numpy_and_jax_run_the_same_network():
 
 
 def test_every_row_is_held_out_by_two_members_that_never_train_on_it():
-    folds = Folds(deal_folds(23, np.random.default_rng(0)), np.zeros(23, bool))
+    folds = Folds(deal_folds(23, np.arange(23), np.random.default_rng(0)), np.zeros(23, bool))
     assert (folds.trains_on.sum(axis=0) == 8).all()
     assert not folds.held_out(folds.trains_on).any()
     assert folds.in_sample(folds.trains_on).min() == 1
+
+
+def test_a_large_table_holds_out_only_the_rows_that_are_assessed():
+    assessed = assessed_rows(40_000)
+    folds = Folds(deal_folds(40_000, assessed, np.random.default_rng(0)), np.zeros(40_000, bool))
+    assert len(assessed) == 5_000
+    assert np.array_equal(np.flatnonzero(~folds.trains_on.all(axis=0)), assessed)
+
+
+def test_the_kernel_ridge_is_as_good_as_a_gaussian_process_and_keeps_no_row():
+    train, test = PROBLEMS["smooth"].draw(300, 0), PROBLEMS["smooth"].draw(1_000, 1)
+    x, new = ((each.X.to_numpy() - 0.5) * 12**0.5 for each in (train, test))
+    kernel = learn_kernel(x, train.y, np.ones(300))
+    ours = fit_ridge(x, train.y, np.ones(300), kernel).ridge.mean(new)
+    theirs = GaussianProcess(random_state=0).fit(x, train.y).predict(new)
+    assert np.std(ours - test.mean) < 1.1 * np.std(theirs - test.mean)
+    assert cdist(kernel.centers / kernel.sharpness, squashed(x, 6.0)).min() > 1e-3
+
+
+def test_a_straight_line_gets_no_kernel():
+    X, y, *_ = PROBLEMS["linear"].draw(300, 0)
+    assert learn_kernel((X.to_numpy() - 0.5) * 12**0.5, y, np.ones(300)) is None
 
 
 def test_the_linear_member_leaves_rows_out_exactly():

@@ -52,7 +52,14 @@ assert "jax" not in sys.modules and "numpyro" not in sys.modules
         for path in (tmp_path / "now.csv", folder / "expected.csv")
     )
     assert list(now.index) == list(then.index)
-    assert_allclose(now, then, rtol=1e-5)
+    assert_allclose(now, then, rtol=1e-5, atol=1e-6)  # the networks' float32 rounding
+
+
+def test_the_fixtures_hold_every_class_so_that_no_change_of_format_goes_unseen():
+    paths = (FIXTURES / f"v{model_file.VERSION}").glob("*.uqreg")
+    text = "".join(zipfile.ZipFile(path).read("model.json").decode() for path in paths)
+    names = [name for each in model_file._CLASSES.values() for name in each]
+    assert [name for name in names if f'"{name}"' not in text] == []
 
 
 @each_estimator()

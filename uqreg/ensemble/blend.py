@@ -1,7 +1,7 @@
-"""The weighted blend of committees and the linear fit, on new rows and on held-out ones."""
+"""The weighted blend of committees and the ridge, on new rows and on held-out ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, final
 
 import numpy as np
@@ -12,6 +12,8 @@ from uqreg.ensemble.folds import AVERAGED_OUT, MEMBERS, Folds
 from uqreg.ensemble.heads import noise_sd
 from uqreg.ensemble.inputs import Inputs
 from uqreg.ensemble.ridge import Ridge
+
+NOMINAL_SHARE = 1e-15  # of a committee that is kept only for what it says about the noise
 
 
 class View(NamedTuple):
@@ -47,7 +49,7 @@ class HeldOut(NamedTuple):
 @final
 @dataclass(frozen=True)
 class Blend:
-    """Committees with their shares, and the linear fit with the rest."""
+    """Committees with their shares, and the ridge with the rest."""
 
     committees: tuple[Committee, ...]
     shares: Array
@@ -55,13 +57,18 @@ class Blend:
     extras: int  # outputs after the first that are averaged
 
     @property
-    def linear_share(self) -> float:
-        """The share of the linear fit."""
+    def ridge_share(self) -> float:
+        """The share of the ridge."""
         return 0.0 if self.ridge is None else max(float(1 - self.shares.sum()), 0.0)
+
+    @property
+    def curved_share(self) -> float:
+        """The share of all but a straight line."""
+        return 1.0 if self.ridge and self.ridge.kernel else float(self.shares.sum())
 
     def named_shares(self) -> dict[str, float]:
         """Add up the shares by recipe."""
-        shares = {"linear": self.linear_share}
+        shares = {"kernel" if self.ridge and self.ridge.kernel else "linear": self.ridge_share}
         for committee, share in zip(self.committees, self.shares.tolist(), strict=True):
             shares[committee.recipe.name] = shares.get(committee.recipe.name, 0.0) + share
         return {name: round(share, 3) for name, share in shares.items()}
@@ -79,28 +86,43 @@ class Blend:
     def _mixture(self, outputs: Sequence[Array]) -> Array | None:
         return next((each for each in outputs if each.shape[2] > 1 + self.extras), None)
 
+    def mean(self, inputs: Inputs, x: Array) -> Array:
+        """Evaluate the mean alone, which some committees have no share in."""
+        total = self.ridge_share * self.ridge.mean(x) if self.ridge else np.zeros(len(x))
+        for share, committee in zip(self.shares, self.committees, strict=True):
+            if share > NOMINAL_SHARE:
+                total += share * committee.outputs(inputs, x)[..., 0].mean(axis=0)
+        return total
+
+    def curved_part(self) -> "Blend":
+        """Leave out the straight lines, which carry their own uncertainty outwards."""
+        committees = tuple(replace(committee, base=None) for committee in self.committees)
+        return replace(
+            self,
+            committees=committees,
+            ridge=self.ridge if self.ridge and self.ridge.kernel else None,
+        )
+
     def view(self, inputs: Inputs, x: Array) -> View:
         """Evaluate new rows."""
         outputs = [committee.outputs(inputs, x) for committee in self.committees]
         means = np.vstack([np.zeros((0, len(x))), *(each[..., 0] for each in outputs)])
         shares = np.repeat(self.shares / MEMBERS, MEMBERS)
         errors = np.zeros((len(x), 0))
-        if self.ridge is not None and self.linear_share > 1e-9:
+        if self.ridge is not None and self.ridge_share > 1e-12:
             line, errors = self.ridge.predict(x)
-            means, shares = np.vstack([means, line]), np.append(shares, self.linear_share)
+            means, shares = np.vstack([means, line]), np.append(shares, self.ridge_share)
         mean = shares @ means
-        deviations = np.hstack(
-            [(means - mean).T * np.sqrt(shares), errors * self.linear_share**0.5]
-        )
+        deviations = np.hstack([(means - mean).T * np.sqrt(shares), errors * self.ridge_share**0.5])
         return View(mean, deviations, self._extras(outputs, len(x)), self._mixture(outputs))
 
     def held_out(self, outputs: Sequence[Array], folds: Sequence[Folds], line: Array) -> HeldOut:
         """Combine all members' outputs on training rows.
 
-        `line` is the linear fit's left-out mean, that mean's variance, and its fitted mean.
+        `line` is the ridge's left-out mean, that mean's variance, and its fitted mean.
         """
         held = [fold.held_out(each) for fold, each in zip(folds, outputs, strict=True)]
-        shares = np.append(self.shares, self.linear_share)
+        shares = np.append(self.shares, self.ridge_share)
         means = np.array([*(each[..., 0].mean(axis=0) for each in held), line[0]])
         within = np.array([*(each[..., 0].var(axis=0, ddof=1) for each in held), line[1]])
         seen = (fold.in_sample(each[..., 0]) for fold, each in zip(folds, outputs, strict=True))

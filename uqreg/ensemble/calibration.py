@@ -70,13 +70,14 @@ class NormalCalibration:
     shape: tuple[Array, Array, Array]
     floor: float
 
-    def _noise(self, log_noise: Array) -> Array:
+    def relative_noise(self, log_noise: Array) -> Array:
+        """Compute the noise variance, over that of a typical row."""
         center, low, high = self.log_noise
         return np.exp(2 * self.power * (np.clip(log_noise, low, high) - center))
 
     def variances(self, spread: Array, log_noise: Array) -> tuple[Array, Array]:
         """Compute the epistemic and aleatoric variances."""
-        noise = self._noise(log_noise)
+        noise = self.relative_noise(log_noise)
         pattern = (1 - self.trust) * noise + self.trust * spread / self.spread_unit
         return self.level * self.share * pattern, self.level * (1 - self.share) * noise
 
@@ -136,7 +137,7 @@ def calibrate_normal(
         draft = NormalCalibration(
             mean_square * np.exp(level), power, span, 0, trust, 1, shape, floor
         )
-        noise = draft._noise(log_noise)
+        noise = draft.relative_noise(log_noise)
         scale = np.sqrt(precision / noise)
         share = epistemic_share(scale * (y - held.mean), scale * (y - held.fitted), weights)
         relative = held.spread / noise

@@ -1,7 +1,6 @@
 """A committee: ten networks of one recipe, each holding out a fifth of the rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import final
 
 import numpy as np
@@ -35,19 +34,16 @@ class Committee:
     def complete(self, outputs: Array, x: Array) -> Array:
         """Add the base to raw outputs ``(m, n, outputs)``, so that all committees are alike."""
         outputs = outputs.astype(float)
+        outputs[..., 0] *= self.unit
         if self.base is not None:
-            outputs[..., 0] = self.unit * outputs[..., 0] + linear(x, self.base).T
+            outputs[..., 0] += linear(x, self.base).T
         return outputs
-
-    @cached_property
-    def _double(self) -> Weights:
-        # In float32, a row's result would depend on its batch in the seventh digit.
-        *arrays, matrices, biases = self.weights
-        layers = (tuple(array.astype(float) for array in each) for each in (matrices, biases))
-        return Weights(*(array.astype(float) for array in arrays), *layers)
 
     def outputs(self, inputs: Inputs, x: Array) -> Array:
         """Evaluate standardised columns with NumPy; the result is ``(m, n, outputs)``."""
-        bounded = self.network_inputs(inputs, x)[None]
-        runs = [forward(self._double, bounded[:, run]) for run in slices(len(x), 128)]
+        weights, bounded = (
+            self.weights.for_numpy(),
+            self.network_inputs(inputs, x).astype("f")[None],
+        )
+        runs = [forward(weights, bounded[:, run]) for run in slices(len(x), 128)]
         return self.complete(np.concatenate(runs, axis=1), x)

@@ -20,6 +20,7 @@ from uqreg.errors import UqregError, check_choice, check_fraction
 from uqreg.estimator import TableRegressor
 from uqreg.families import GAUSSIAN
 from uqreg.families.base import location_and_spread
+from uqreg.posterior import Posterior
 from uqreg.predictive.draws import DrawsBlock
 from uqreg.progress import progress
 from uqreg.threads import single_threaded_blas
@@ -32,12 +33,13 @@ _NOISE_GRID = np.geomspace(0.03, 1.5, 35)  # as a share of the held-out error
 
 def _passes(weights: Weights, masks: Array, x: Array) -> Array:
     """Run one network under each mask; the result is ``(n, passes)``."""
+    weights, x = weights.for_numpy(), x.astype("f")
     return np.hstack([forward(weights, x[None, run], masks)[..., 0] for run in slices(len(x), 8)]).T
 
 
 @final
 @dataclass(frozen=True)
-class DropoutPosterior:
+class DropoutPosterior(Posterior):
     """One network and a fixed set of masks, each of which is a posterior draw."""
 
     inputs: Inputs
@@ -138,7 +140,8 @@ def _fit_rate(
     start = initial_weights(recipe, budget, (MEMBERS, x.shape[1], 1), rng)
     x = pad(inputs.bounded(x, _CLIP), padded_columns(x.shape[1]))
 
-    fold, judged = deal_folds(count, rng)[0], np.arange(0, count, -(-count // _JUDGED_ROWS))
+    judged = np.arange(0, count, -(-count // _JUDGED_ROWS))
+    fold = deal_folds(count, judged, rng)[0]
     trains_on = fold != np.arange(MEMBERS)[:, None]  # the members after the folds see every row
 
     lesson = trainer.Lesson(SquaredHead(), None, x, {"y": y}, trains_on * weights)

@@ -1,5 +1,6 @@
 """Which rows each member holds out, and what held-out predictions say about new rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from uqreg.errors import UqregError
 FOLDS = 5
 PARTITIONS = 2
 MEMBERS = FOLDS * PARTITIONS
+NEVER_HELD = -MEMBERS  # the fold of a row that every member trains on
+_ASSESSED_ROWS = 5_000  # enough to compare and calibrate; holding out more would waste rows
 
 # A held-out row is seen by two members and a new one by ten, which removes 0.4 of the variance
 # between members from the squared error. That is estimated noisily, so less is claimed.
@@ -43,10 +46,17 @@ def row_hashes(training: Training) -> Array:
     return (hashes >> np.uint64(32)).astype(np.uint32)
 
 
-def deal_folds(count: int, rng: np.random.Generator) -> Array:
-    """Deal rows, which come sorted by target, into ``(PARTITIONS, count)`` balanced folds."""
-    hands = np.tile(np.arange(FOLDS, dtype=np.int8), (PARTITIONS, -(-count // FOLDS), 1))
-    return rng.permuted(hands, axis=2).reshape(PARTITIONS, -1)[:, :count]
+def assessed_rows(count: int) -> Array:
+    """Spread the rows that are ever held out evenly over the sorted targets."""
+    return np.arange(0, count, -(-count // _ASSESSED_ROWS))
+
+
+def deal_folds(count: int, assessed: Array, rng: np.random.Generator) -> Array:
+    """Deal the assessed rows, sorted by target, into ``(PARTITIONS, count)`` balanced folds."""
+    hands = np.tile(np.arange(FOLDS, dtype=np.int8), (PARTITIONS, -(-len(assessed) // FOLDS), 1))
+    fold = np.full((PARTITIONS, count), NEVER_HELD, np.int8)
+    fold[:, assessed] = rng.permuted(hands, axis=2).reshape(PARTITIONS, -1)[:, : len(assessed)]
+    return fold
 
 
 @dataclass(frozen=True)
@@ -103,3 +113,16 @@ class Memory:
 
     hashes: Array  # (n,) sorted
     folds: Array  # (committees, partitions, n)
+
+    @classmethod
+    def of(cls, hashes: Array, folds: Sequence[Folds]) -> "Memory":
+        """Sort each committee's folds by the rows' hashes."""
+        order = np.argsort(hashes)
+        return cls(hashes[order], np.array([each.fold[:, order] for each in folds], np.int8))
+
+    def recall(self, hashes: Array, rng: np.random.Generator) -> tuple[Array, float]:
+        """Give known rows their old folds and deal the others; also return the share of those."""
+        at = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
+        known, count = self.hashes[at] == hashes, len(hashes)
+        dealt = [deal_folds(count, assessed_rows(count), rng) for _ in self.folds]
+        return np.where(known, self.folds[..., at], dealt), float(1 - known.mean())

@@ -11,6 +11,7 @@ from uqreg.design.design import Rows
 from uqreg.design.input_errors import added_variance, describe_population, errors_of, true_values
 from uqreg.design.training import Training
 from uqreg.ensemble.posterior import NormalEnsemble
+from uqreg.posterior import Posterior
 from uqreg.predictive.block import Block
 from uqreg.predictive.normal import NormalBlock
 from uqreg.predictive.pooled import PooledBlock
@@ -22,7 +23,7 @@ _CANDIDATES = 16
 
 @final
 @dataclass(frozen=True)
-class ImputedEnsemble:
+class ImputedEnsemble(Posterior):
     """Ensembles fitted on different draws of the true inputs, and different weights of the rows."""
 
     parts: tuple[NormalEnsemble, ...]

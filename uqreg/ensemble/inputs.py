@@ -17,6 +17,11 @@ _CYCLES = (1.0, 7.0, 365.2425)  # in days
 _CODING_FOLDS = 10
 
 
+def squashed(x: Array, clip: float) -> Array:
+    """Bend standardised values smoothly, so that they stay within `clip` of zero."""
+    return x / np.sqrt(1 + (x / clip) ** 2)
+
+
 @final
 @dataclass(frozen=True)
 class LevelCodes:
@@ -66,7 +71,7 @@ class Inputs:
     def bounded(self, standardised: Array, clip: float = 5.0, *, ranks: bool = False) -> Array:
         """Squash standardised columns, so that no row can drive a network far off."""
         if not ranks:
-            return standardised / np.sqrt(1 + (standardised / clip) ** 2)
+            return squashed(standardised, clip)
         ranked = np.empty_like(standardised)
         for column, (knots, values) in enumerate(zip(self.knots, self.knot_ranks, strict=True)):
             ranked[:, column] = np.interp(standardised[:, column], knots, values)

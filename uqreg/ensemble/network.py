@@ -24,6 +24,10 @@ class Weights(NamedTuple):
     matrices: tuple[AnyArray, ...]  # (m, in, out) each
     biases: tuple[AnyArray, ...]  # (m, 1, out) each
 
+    def for_numpy(self) -> "Weights":
+        """Widen the matrices: in float32, a row's result would depend on its place in a batch."""
+        return self._replace(matrices=tuple(matrix.astype(float) for matrix in self.matrices))
+
 
 def padded_columns(count: int) -> int:
     """Round a number of inputs up, so that similar tables share a compilation."""
@@ -63,15 +67,18 @@ def initial_weights(
 def forward(weights: Weights, x: AnyArray, masks: AnyArray | None = None) -> AnyArray:
     """Map inputs ``(m or 1, n, d)`` to outputs ``(m, n, outputs)``, with NumPy or JAX."""
     xp, _ = namespaces(x)
-    turns = x[:, :, None] * weights.frequency[:, None] + weights.phase[:, None]
-    turns = turns - xp.round(turns)
+    frequency, phase, height = (
+        each.reshape(len(each), 1, -1)
+        for each in (weights.frequency, weights.phase, 8 * weights.gate * weights.scale)
+    )
+    turns = xp.tile(x, weights.gate.shape[1]) * frequency + phase
+    turns -= xp.round(turns)
     # Two parabolas stand in for a sine wave, at a fraction of its cost.
-    waves = turns * (0.5 - xp.abs(turns)) * (8 * weights.gate * weights.scale)[:, None]
-    hidden = xp.concatenate([x * weights.scale, waves.reshape(*waves.shape[:2], -1)], axis=2)
+    hidden = xp.concatenate([x * weights.scale, turns * (0.5 - xp.abs(turns)) * height], axis=2)
     for layer, (matrix, bias) in enumerate(
         zip(weights.matrices[:-1], weights.biases, strict=False)
     ):
-        half = hidden @ (matrix / 2)
+        half = (hidden @ (matrix / 2)).astype("f")
         half += bias / 2
         hidden = xp.tanh(half)  # SiLU, in the form that takes the fewest passes
         hidden += 1

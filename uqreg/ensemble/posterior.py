@@ -1,6 +1,6 @@
 """The fitted ensemble: NumPy arrays that evaluate new rows."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import final
@@ -14,6 +14,7 @@ from uqreg.ensemble.calibration import FamilyCalibration, MixtureCalibration, No
 from uqreg.ensemble.heads import FamilyHead, FamilyScales
 from uqreg.ensemble.inputs import Inputs
 from uqreg.ensemble.unfamiliar import EmptyStretches, Novelty
+from uqreg.posterior import Posterior
 from uqreg.predictive.block import Block, Unknown
 from uqreg.predictive.draws import DrawsBlock
 from uqreg.predictive.normal import Noise, NormalBlock
@@ -24,27 +25,25 @@ _MAX_LINK_SD = 1.5  # through a log link, more would make the mean absurd
 
 
 @dataclass(frozen=True)
-class _Networks(ABC):
+class _Networks(Posterior):
     inputs: Inputs
     blend: Blend
     stretches: EmptyStretches
     novelty: Novelty
-
-    run = 512
 
     @abstractmethod
     def _epistemic(self, view: View) -> Array:
         """Compute the calibrated variance of the first output."""
 
     def _first_output(self, rows: Rows) -> Array:
-        return self.blend.view(self.inputs, self.inputs.standardised(rows)).mean
+        return self.blend.mean(self.inputs, self.inputs.standardised(rows))
 
     def _evaluate(self, rows: Rows) -> tuple[View, Array, list[Unknown]]:
         """Return the blend's view, loadings for the rows' unfamiliarity, and unknown effects."""
         x = self.inputs.standardised(rows)
         view = self.blend.view(self.inputs, x)
         inflation = self.novelty.inflation(self.inputs.bounded(x))
-        added = self._epistemic(view) * inflation * self.blend.shares.sum() ** 2
+        added = self._epistemic(view) * inflation * self.blend.curved_share**2
         # No amount of novelty is worth more than the target's own variance.
         unfamiliar = np.hstack([view.scaled_to(added / (1 + added)), self.stretches.loadings(x)])
         return view, unfamiliar, rows.unknowns(self._first_output)
@@ -113,6 +112,8 @@ class FamilyEnsemble(_Networks):
     head: FamilyHead
     scales: FamilyScales
     calibration: FamilyCalibration
+
+    run = 512
 
     def _epistemic(self, view: View) -> Array:
         return self.calibration.variance(view.spread)

@@ -39,15 +39,14 @@ def plan_budget(effort: str, rows: int, columns: int) -> Budget:
     growth = max(rows / 1_000, 1.0)
     smooth = Recipe("smooth", (0.03, 0.2), on_ridge=True, sparsity=1.5, decay=0.3 / growth**0.5)
     plain = Recipe("plain", (0.07, 0.5), clip=12.0)
-    finest = min(
-        3 * growth, max(3.0, 400 / max(columns, 4) ** 2)
-    )  # the more inputs, the sparser the rows
-    fine = Recipe("fine", (0.1, finest), ranks=growth > 2, decay=0.05 if growth < 10 else 0.1)
-    waves = int(np.clip(128 // columns - 1, 0, 4 if rows < 3_000 else 8))
+    # The more inputs, the sparser the rows, and the less fine detail they can show.
+    finest = min(3 * growth, max(3.0, 400 / max(columns, 4) ** 2))
+    fine = Recipe("fine", (0.1, finest), ranks=growth > 2, decay=0.05)
+    waves = int(np.clip(128 // columns - 1, 0, 8 if finest > 9 else 4))
     batch = 128 if rows < 3_000 else 256 if rows < 25_000 else 512
     if effort == "low":
         return Budget((smooth, fine), 64, min(batch, 256), waves, int(140 * growth**0.35), 0)
-    first, more = int(240 * growth**0.1), int(480 * growth**0.36)
+    first, more = 240, int(480 * growth**0.42)
     if effort == "default":
         return Budget((smooth, plain, fine), 64, batch, waves, first, more)
     return Budget((smooth, plain, fine), 64, batch, waves, int(1.5 * first), 2 * more, repeats=3)

@@ -1,4 +1,4 @@
-"""The linear member of the ensemble: Bayesian ridge regression, its penalty set by evidence."""
+"""The closed-form member of the ensemble: Bayesian ridge regression, penalised by evidence."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, final
@@ -6,8 +6,10 @@ from typing import NamedTuple, final
 import numpy as np
 
 from uqreg.arrays import Array, slices
+from uqreg.ensemble.kernel import Kernel
 
-_PENALTIES = np.geomspace(1e-8, 1e2, 61)  # per row
+_PENALTIES = np.geomspace(1e-9, 1e2, 67)  # per row
+_NATS_PER_TUNED = 0.6
 
 
 @final
@@ -15,13 +17,23 @@ _PENALTIES = np.geomspace(1e-8, 1e2, 61)  # per row
 class Ridge:
     """Coefficients with the intercept first, and a root of their covariance."""
 
-    coef: Array  # (d + 1,)
-    root: Array  # (d + 1, d + 1)
+    coef: Array  # (p + 1,)
+    root: Array  # (p + 1, p + 1)
     penalty: float
+    kernel: Kernel | None = None  # expands the inputs; without it, the fit is a straight line
+
+    def columns(self, x: Array) -> Array:
+        """Build the ``(n, p)`` columns that the coefficients apply to."""
+        return x if self.kernel is None else self.kernel.expand(x)
+
+    def mean(self, x: Array) -> Array:
+        """Compute the mean alone."""
+        return linear(self.columns(x), self.coef)
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         """Return the mean, and its loadings on independent standard errors."""
-        return linear(x, self.coef), linear(x, self.root)
+        columns = self.columns(x)
+        return linear(columns, self.coef), linear(columns, self.root)
 
 
 class Line(NamedTuple):
@@ -52,8 +64,9 @@ def _precision(moments: Array, penalty: float) -> Array:
     return moments[:-1, :-1] + np.diag([1e-9] + [penalty] * (len(moments) - 2))
 
 
-def fit_ridge(x: Array, y: Array, weights: Array) -> Line:
+def fit_ridge(x: Array, y: Array, weights: Array, kernel: Kernel | None = None) -> Line:
     """Fit all rows."""
+    x = x if kernel is None else kernel.expand(x)
     count, moments = len(y), _moments(x, y, weights)
     centred = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]) / moments[0, 0]
     values, vectors = np.linalg.eigh(centred[:-1, :-1])
@@ -72,8 +85,10 @@ def fit_ridge(x: Array, y: Array, weights: Array) -> Line:
     for run in slices(count, 8_192):
         fitted[run], unit[run] = linear(x[run], coef), (linear(x[run], root) ** 2).sum(axis=1)
     rest = np.maximum(1 - weights * unit, 1e-6)
-    ridge = Ridge(coef, root * noise**0.5, penalty)
-    return Line(ridge, y - (y - fitted) / rest, noise * unit / rest, fitted)
+    ridge = Ridge(coef, root * noise**0.5, penalty, kernel)
+    # A kernel was tuned on these rows, which flatters even the left-out errors.
+    optimism = np.exp(_NATS_PER_TUNED * kernel.tuned / count) if kernel else 1.0
+    return Line(ridge, y - optimism * (y - fitted) / rest, noise * unit / rest, fitted)
 
 
 def fold_ridges(x: Array, y: Array, weights: Array, trains_on: Array, penalty: float) -> Array:

@@ -1,4 +1,4 @@
-"""Weigh committees, and the linear fit, by how well their blend predicts held-out rows."""
+"""Weigh committees, and the ridge, by how well their blend predicts held-out rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from uqreg.ensemble.task import Task
 
 _STEP = 1 / 20
 _LEAST_SHARE = 0.1
-_PRICE_OF_NETWORKS = 2.0  # nats in all; covers the optimism of choosing checkpoints
-_PRICE_OF_FAVOURITES = 10.0  # few rows cannot tell recipes apart, and then an even blend is best
+_PRICE_OF_CURVES = 2.0  # nats in all; covers the optimism of choosing checkpoints
+_PRICE_OF_FAVOURITES = 15.0  # few rows cannot tell recipes apart, and then an even blend is best
 
 
 class Candidate(NamedTuple):
@@ -19,17 +19,17 @@ class Candidate(NamedTuple):
 
     outputs: Array
     removed: Array
-    is_network: bool = True
+    is_curved: bool = True
 
 
 def stack(task: Task, candidates: Sequence[Candidate], rows: Array) -> Array:
     """Find shares that add up to 1, by moving a twentieth at a time while that helps."""
-    outputs, removed, is_network = (np.array(each) for each in zip(*candidates, strict=True))
+    outputs, removed, is_curved = (np.array(each) for each in zip(*candidates, strict=True))
 
     def loss(shares: Array) -> float:
         blend = np.tensordot(shares, outputs, 1)
-        price = _PRICE_OF_NETWORKS * (shares @ is_network)
-        own = shares[is_network]
+        price = _PRICE_OF_CURVES * (shares @ is_curved)
+        own = shares[is_curved]
         price += _PRICE_OF_FAVOURITES * (own @ own - own.sum() ** 2 / max(len(own), 1))
         return task.loss(blend, shares**2 @ removed, rows) + price / len(rows)
 

@@ -1,7 +1,7 @@
 """The training rows as the ensemble sees them: a standardised target, or a family's."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, final
 
 import numpy as np
@@ -17,6 +17,7 @@ from uqreg.ensemble.heads import (
     Targets,
     mixture_log_terms,
 )
+from uqreg.ensemble.kernel import Kernel, learn_kernel
 from uqreg.ensemble.ridge import Line, fit_ridge
 from uqreg.families import Family
 from uqreg.families.base import location_and_spread
@@ -58,6 +59,7 @@ class NormalTask(Task):
 
     center: float
     unit: float
+    mean_exposure: float
     rounding: float  # the step of the grid that the target lies on, or 0
     line: Line
 
@@ -67,13 +69,22 @@ class NormalTask(Task):
     def of(cls, training: Training, x: Array, scale: tuple[float, float] | None) -> "NormalTask":
         """Standardise the target, by a given centre and unit if there are any."""
         weights = training.weights / training.weights.mean()
-        precision = np.broadcast_to(training.exposure / np.mean(training.exposure), len(x))
+        exposure = float(np.mean(training.exposure))
+        precision = np.broadcast_to(training.exposure / exposure, len(x))
         center, unit = scale or location_and_spread(training.rate, weights * precision)
         # Rounded as the networks will see it, so that the target's units change nothing.
         y = ((training.rate - center) / unit).astype("f").astype(float)
         rounding = 0.0 if training.rows.known else _grid_step(y)
         line = fit_ridge(x, y, weights * precision)
-        return cls(x, weights, {"y": y, "precision": precision}, center, unit, rounding, line)
+        targets = {"y": y, "precision": precision}
+        return cls(x, weights, targets, center, unit, exposure, rounding, line)
+
+    def with_kernel(self, noise: Array, kernel: Kernel | None) -> "NormalTask":
+        """Let the ridge bend, by a known kernel or a new one. `noise` is relative variance."""
+        y, weights = self.targets["y"], self.weights * self.targets["precision"] / noise
+        weights = weights / weights.mean()
+        kernel = kernel or learn_kernel(self.x, y, weights)
+        return replace(self, line=fit_ridge(self.x, y, weights, kernel)) if kernel else self
 
     @property
     def floor(self) -> float:

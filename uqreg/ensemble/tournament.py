@@ -9,21 +9,21 @@ import numpy as np
 from uqreg.arrays import Array
 from uqreg.compiled import precision
 from uqreg.ensemble import training
-from uqreg.ensemble.blend import Blend, HeldOut
+from uqreg.ensemble.blend import NOMINAL_SHARE, Blend, HeldOut
 from uqreg.ensemble.committee import Committee
-from uqreg.ensemble.folds import MEMBERS, PARTITIONS, Folds, Memory, deal_folds
+from uqreg.ensemble.folds import MEMBERS, PARTITIONS, Folds, deal_folds
 from uqreg.ensemble.heads import COMPONENTS
 from uqreg.ensemble.inputs import Inputs
 from uqreg.ensemble.network import Weights, initial_weights
 from uqreg.ensemble.recipes import Budget, Recipe
 from uqreg.ensemble.ridge import fold_ridges, linear
 from uqreg.ensemble.stacking import Candidate, stack
-from uqreg.ensemble.task import FamilyTask, NormalTask, Task
+from uqreg.ensemble.task import FamilyTask, NormalTask
 from uqreg.threads import in_threads
 
 _SECOND_SPEED = 0.4  # of the learning rate, when training goes on
 _JUDGED_ROWS = 3_000
-_LEAST_ROWS = 10  # with fewer, the linear fit stands alone
+_LEAST_ROWS = 10  # with fewer, the ridge stands alone
 _LEAST_ROWS_FOR_MIXTURE = 400
 
 
@@ -49,7 +49,7 @@ class Bout(NamedTuple):
 class Tournament:
     """Trains committees on one task."""
 
-    task: Task
+    task: NormalTask | FamilyTask
     inputs: Inputs
     budget: Budget
     assessed: Array  # the rows on which committees are compared and calibrated
@@ -82,14 +82,13 @@ class Tournament:
         resting = [entry for entry in entries if all(entry.folds is not b.folds for b in bouts)]
         return resting + self._play(bouts, 0.5)
 
-    def resume(self, blend: Blend, memory: Memory, hashes: Array) -> list[Entry]:
-        """Train a little more. Known rows keep their folds, so held-out rows stay unseen."""
-        at = np.searchsorted(memory.hashes, hashes).clip(max=len(memory.hashes) - 1)
-        known, bouts = memory.hashes[at] == hashes, []
-        steps = int(self.budget.first_steps * min(0.1 + 3 * (1 - known.mean()), 2))
-        for committee, before in zip(blend.committees, memory.folds, strict=True):
-            fold = np.where(known, before[:, at], deal_folds(len(hashes), self.rng))
-            bouts.append(Bout(committee, Folds(fold, self.repeated), steps, speed=0.2))
+    def resume(self, blend: Blend, folds: Array, new_share: float) -> list[Entry]:
+        """Train a little more. Known rows keep their `folds`, so held-out rows stay unseen."""
+        steps = int(self.budget.first_steps * min(0.1 + 3 * new_share, 2))
+        bouts = [
+            Bout(committee, Folds(fold, self.repeated), steps, speed=0.2)
+            for committee, fold in zip(blend.committees, folds, strict=True)
+        ]
         return self._play(bouts, 1.0)
 
     def blend(self, entries: Sequence[Entry]) -> tuple[Blend, HeldOut, list[Entry]]:
@@ -102,12 +101,14 @@ class Tournament:
         ridge, line = None, np.zeros((3, len(rows)))
         if isinstance(task, NormalTask):
             ridge, line = task.line.ridge, np.array(task.line[1:])[:, rows]
-            candidates.append(Candidate(np.outer(line[0], [1, 0]), 0 * line[0], is_network=False))
+            candidates.append(
+                Candidate(np.outer(line[0], [1, 0]), 0 * line[0], is_curved=bool(ridge.kernel))
+            )
         shares = stack(task, candidates, rows)[: len(entries)]
         # A mixture head is judged later, by its density; and some network must say where noise is.
         needed = np.array([entry.outputs.shape[2] > task.outputs for entry in entries], dtype=bool)
         needed[:1] |= not shares.any()
-        shares = np.maximum(shares, 1e-9 * needed)
+        shares = np.maximum(shares, NOMINAL_SHARE * needed)
         kept = [entry for entry, share in zip(entries, shares, strict=True) if share]
         blend = Blend(tuple(e.committee for e in kept), shares[shares > 0], ridge, task.outputs - 1)
         held = blend.held_out([e.outputs for e in kept], [e.folds[rows] for e in kept], line)
@@ -115,7 +116,8 @@ class Tournament:
 
     def _newcomer(self, recipe: Recipe) -> Bout:
         """Draw a committee and its folds."""
-        task, folds = self.task, Folds(deal_folds(len(self.repeated), self.rng), self.repeated)
+        task = self.task
+        folds = Folds(deal_folds(len(task.x), self.assessed, self.rng), self.repeated)
         shape = MEMBERS, task.x.shape[1], task.outputs
         committee = Committee(recipe, initial_weights(recipe, self.budget, shape, self.rng))
         if recipe.on_ridge and isinstance(task, NormalTask):

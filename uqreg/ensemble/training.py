@@ -110,13 +110,8 @@ def train(
         start = jax.tree.map(itemgetter(members), weights)
         teams.append(_Team(start, recipe, own, schedule.batch, rng.spawn(1)[0]))
 
-    best, best_score, best_stage, worse, previous = (
-        weights,
-        judge(weights) if judge else 0.0,
-        0,
-        0,
-        np.inf,
-    )
+    best, best_score, best_stage = weights, judge(weights) if judge else 0.0, 0
+    worse, previous = 0, np.inf
     for stage, stage_rates in enumerate(stages, 1):
         parts = in_threads(partial(_Team.advance, rates=stage_rates, tick=tick), teams)
         current = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

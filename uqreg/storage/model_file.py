@@ -53,6 +53,7 @@ _CLASSES = {
     "ensemble.heads": ["FamilyHead", "FamilyScales"],
     "ensemble.imputation": ["ImputedEnsemble"],
     "ensemble.inputs": ["Inputs", "LevelCodes"],
+    "ensemble.kernel": ["Kernel"],
     "ensemble.network": ["Weights"],
     "ensemble.posterior": ["FamilyEnsemble", "NormalEnsemble"],
     "ensemble.recipes": ["Recipe"],

@@ -1,0 +1,24 @@
+"""What a fit leaves behind."""
+
+from abc import ABC, abstractmethod
+
+from uqreg.arrays import Array
+from uqreg.design.design import Rows
+from uqreg.predictive.block import Block
+
+
+class Posterior(ABC):
+    """A fitted model's state: NumPy arrays and plain data that can evaluate new rows."""
+
+    @property
+    def run(self) -> int:
+        """How many rows to evaluate at once."""
+        return 1_536
+
+    @abstractmethod
+    def block(self, rows: Rows) -> Block:
+        """Evaluate a run of rows."""
+
+    def point(self, rows: Rows) -> Array:
+        """Compute what ``predict`` returns; override this where it is cheaper than a block."""
+        return self.block(rows).point
