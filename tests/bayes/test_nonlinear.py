@@ -4,8 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats as st
 from numpy.testing import assert_allclose
 from scipy.optimize import curve_fit
+from scipy.special import softmax
 
 from tests.support import reference
 from uqreg import BayesianNonlinear, UqregError
@@ -58,6 +60,23 @@ def test_expressions_and_functions_agree_with_scipy(tmp_path):
     assert_allclose(function.predict(data[["x"]].to_numpy()), text.predict(data), rtol=1e-6)
     with pytest.raises(UqregError, match="Python function, which cannot be saved"):
         function.save(tmp_path / "model")
+
+
+def test_an_amplitude_on_a_bent_ridge_matches_quadrature():
+    data = saturating(200).query("x < 1.2")  # far short of the plateau, so top trades against rate
+    priors = {"top": "normal(12, 8)", "rate": "lognormal(-1, 1)", "sigma": "fixed(0.3)"}
+    model = BayesianNonlinear(CURVE, start=START, priors=priors, random_state=0).fit(data)
+    top, rate = np.meshgrid(np.linspace(2, 50, 700), np.linspace(0.05, 3, 700))
+    log_density = st.norm.logpdf(top, 12, 8) + st.lognorm.logpdf(rate, 1, scale=np.exp(-1))
+    for x, y in data.to_numpy():
+        log_density += st.norm.logpdf(y, top * (1 - np.exp(-rate * x)), 0.3)
+    weights = softmax(log_density)
+    for name, grid in [("top", top), ("rate", rate)]:
+        mean = np.sum(weights * grid)
+        sd = np.sum(weights * (grid - mean) ** 2) ** 0.5
+        assert model.summary().loc[name, "estimate"] == pytest.approx(mean, abs=0.07 * sd)
+        assert model.summary().loc[name, "std_error"] == pytest.approx(sd, rel=0.07)
+    assert model.diagnostics_["method"] == "laplace"
 
 
 def test_bounds_and_priors_hold():

@@ -17,6 +17,7 @@ from uqreg.design.design import Design, Rows
 from uqreg.design.input_errors import added_variance, errors_of
 from uqreg.errors import UqregError, listing, unknown
 from uqreg.families import Family
+from uqreg.posterior import Posterior
 from uqreg.predictive.draws import DrawsBlock
 
 MAX_PARAMETERS = 200
@@ -86,7 +87,7 @@ class Curve:
 
 @final
 @dataclass(frozen=True)
-class CurvePosterior:
+class CurvePosterior(Posterior):
     """Equally likely draws of a curve's parameters and of its noise."""
 
     curve: Curve

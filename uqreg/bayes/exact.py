@@ -22,6 +22,7 @@ from uqreg.design.training import Training
 from uqreg.errors import UqregError
 from uqreg.families import GAUSSIAN
 from uqreg.families.ranges import to_range
+from uqreg.posterior import Posterior
 from uqreg.predictive.normal import Noise, NormalBlock
 
 _NEGLIGIBLE = 22.0  # nats below the peak
@@ -42,7 +43,7 @@ def is_exact(plan: Plan, design: Design) -> bool:
 
 @final
 @dataclass(frozen=True)
-class ExactPosterior:
+class ExactPosterior(Posterior):
     """A mixture over ``j`` values of sigma: ``coef = centers[j] + basis @ (scales[j] * z)``."""
 
     plan: Plan

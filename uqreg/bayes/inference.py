@@ -73,8 +73,8 @@ def sample_posterior(
         normal = _recentre(normal, chains.points) if mixed else normal
     if not mixed or found["ess"] < total / 10 or diverged > 0.002:
         warn(
-            f"NUTS did not converge, even with its most careful settings ({_describe(found)}). "
-            f"Tighter priors or a simpler model may help."
+            f"NUTS may have missed part of the posterior, even with its most careful settings "
+            f"({_describe(found)}). Tighter priors or a simpler model may help."
         )
     return Sampled(target.sites(chains.points), found, chains.statistics)
 

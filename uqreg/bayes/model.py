@@ -57,16 +57,24 @@ def free(name: str) -> Any:
 
 def sample_site(name: str, site: Site) -> AnyArray:
     """Declare a vector of parameters with independent priors."""
+    return apply_priors(name, site, constrained(name, site))
+
+
+def constrained(name: str, site: Site) -> AnyArray:
+    """Declare a site's free values, and map them to a whole vector within its bounds."""
     value = free(name)
     if site.bounds is not None:
         value, log_slope = to_range(value, *site.bounds)
         numpyro.factor(f"{name}/range", log_slope.sum())
+    return value if site.fixed is None else site.fixed[1].at[site.fixed[0]].set(value)
+
+
+def apply_priors(name: str, site: Site, value: AnyArray) -> AnyArray:
+    """State the priors of a site's whole vector."""
+    loose = value if site.fixed is None else value[site.fixed[0]]
     for kind, (positions, arguments) in site.priors.items():
-        chosen = value if len(positions) == len(value) else value[positions]
+        chosen = loose if len(positions) == len(loose) else loose[positions]
         numpyro.sample(f"{name}/{kind}", distribution(kind, arguments), obs=chosen)
-    if site.fixed is not None:
-        positions, values = site.fixed
-        value = values.at[positions].set(value)
     return numpyro.deterministic(name, value)
 
 

@@ -145,7 +145,8 @@ class BayesianNonlinear(BayesianRegressor):
         return start, bounds
 
     def _fit(self, training: Training) -> dict[str, Any]:
-        from uqreg.bayes.curve_fitting import CurvePlan, least_squares, sample_curve
+        from uqreg.bayes.curve_fitting import least_squares
+        from uqreg.bayes.curve_sampling import CurvePlan, sample_curve
         from uqreg.bayes.inference import Request
 
         rows, family = training.rows, get_family(self.family)

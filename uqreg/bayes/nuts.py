@@ -18,7 +18,6 @@ from uqreg.compiled import precision
 from uqreg.threads import in_threads
 
 CHAINS = 4
-_SEGMENT = 25  # steps in one compiled call; progress and Ctrl-C are seen between calls
 _MAX_CHECKED = 300  # coordinates whose mixing is measured
 
 
@@ -37,6 +36,11 @@ class Chains(NamedTuple):
     points: Array  # (chains * draws, size)
     statistics: dict[str, Array]  # (chains, draws) each
     diagnostics: dict[str, Any]
+
+
+def _segment(batch: Any) -> int:
+    """Count the steps in one compiled call. Progress and Ctrl-C are seen only between calls."""
+    return int(np.clip(50_000 // len(batch.y), 1, 25))
 
 
 def _kernels(model: Model, warmup: int, problem: Any, start: AnyArray, key: AnyArray) -> Any:
@@ -79,7 +83,7 @@ def _advance(model: Model, warmup: int, problem: Any, state: Any) -> Any:
             "acceptance_rate": state.accept_prob,
         }
 
-    return jax.lax.scan(one, state, length=_SEGMENT)
+    return jax.lax.scan(one, state, length=_segment(problem[2]))
 
 
 def run_nuts(
@@ -102,11 +106,11 @@ def run_nuts(
     def run(state: Any, check: Callable[[], None]) -> dict[str, Array]:
         segments = []
         with precision(double=True):
-            for _ in range(0, warmup + kept, _SEGMENT):
+            for _ in range(0, warmup + kept, _segment(batch)):
                 check()
                 state, segment = _advance(model, warmup, problem, state)
                 segments.append(jax.device_get(segment))
-                target.tick(_SEGMENT / (warmup + kept) / CHAINS)
+                target.tick(_segment(batch) / (warmup + kept) / CHAINS)
         return {k: np.concatenate([s[k] for s in segments])[warmup:][:kept] for k in segments[0]}
 
     states = [begin(chain) for chain in range(CHAINS)]

@@ -14,6 +14,7 @@ from uqreg.design.design import Design, Group, Rows
 from uqreg.design.input_errors import added_variance, errors_of
 from uqreg.families.ordinal import Ordinal
 from uqreg.families.ranges import shifted
+from uqreg.posterior import Posterior
 from uqreg.predictive.block import Unknown
 from uqreg.predictive.draws import DrawsBlock
 
@@ -56,7 +57,7 @@ class GroupDraws:
 
 @final
 @dataclass(frozen=True)
-class DrawnPosterior:
+class DrawnPosterior(Posterior):
     """Draws of a linear model or GLM."""
 
     plan: Plan
