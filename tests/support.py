@@ -9,7 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from uqreg import OLS, BayesianGLM, BayesianLinear, DeepEnsemble, MCDropout
+from uqreg import (
+    OLS,
+    BayesianGLM,
+    BayesianLinear,
+    BayesianNonlinear,
+    Conformal,
+    DeepEnsemble,
+    MCDropout,
+    Stack,
+)
 from uqreg.families import get_family
 
 ROOT = Path(__file__).parent.parent
@@ -26,9 +35,23 @@ AUX = {"sigma": 0.5, "nu": 6.0, "shape": 4.0, "phi": 3.0, "zero_prob": 0.25, "po
 AUX |= {"gap[2]": 1.0, "gap[3]": 1.5, "trials": np.float64(9)}
 
 
-def each_estimator(*leave_out):
-    names = [name for name in ESTIMATORS if name not in leave_out]
-    return pytest.mark.parametrize("make", [ESTIMATORS[name] for name in names], ids=names)
+OTHERS = {
+    "curve": lambda **k: BayesianNonlinear(
+        "a + b * x", start={"a": 0, "b": 1}, random_state=0, **k
+    ),
+    "stack": lambda **k: Stack({"ols": OLS(**k), "linear": ESTIMATORS["linear"](**k)}),
+    "conformal": lambda **k: Conformal(OLS(**k)),
+}
+
+
+def each_estimator(*leave_out, among=ESTIMATORS):
+    names = [name for name in among if name not in leave_out]
+    return pytest.mark.parametrize("make", [among[name] for name in names], ids=names)
+
+
+def every_estimator(*leave_out):
+    """The curve, which reads a column x, and the wrappers too."""
+    return each_estimator(*leave_out, among=ESTIMATORS | OTHERS)
 
 
 def reference(relative):

@@ -1,7 +1,6 @@
 """Faults that give a wrong number and no error in similar tools, over every estimator."""
 
 import tracemalloc
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,13 +8,14 @@ import pytest
 import scipy.stats
 from numpy.testing import assert_allclose
 
-from tests.support import ESTIMATORS, each_estimator, line, python
+from tests.support import ESTIMATORS, OTHERS, each_estimator, every_estimator, line, python
 from uqreg import (
     OLS,
     BayesianGLM,
     BayesianLinear,
-    BayesianNonlinear,
+    Conformal,
     DeepEnsemble,
+    Stack,
     UqregError,
     UqregWarning,
     compare,
@@ -33,11 +33,7 @@ COUNTERS = pytest.mark.parametrize(
 )
 
 
-def curve(**options):
-    return BayesianNonlinear("a + b * x", start={"a": 0, "b": 1}, random_state=0, **options)
-
-
-@each_estimator()
+@every_estimator()
 @pytest.mark.parametrize("noise", [0.1, 10])
 def test_noise_is_a_variance(make, noise):
     p = make().fit(*line(500, noise)).predict_dist(GRID)
@@ -46,7 +42,7 @@ def test_noise_is_a_variance(make, noise):
     assert least < p.aleatoric_var.mean() / noise**2 < 1.35
 
 
-@each_estimator("dropout")
+@every_estimator("dropout")
 def test_epistemic_variance_falls_with_rows_and_grows_with_distance(make):
     models = [make().fit(*line(n)) for n in (50, 500, 5_000)]
     near = [model.predict_dist(GRID) for model in models]
@@ -57,7 +53,7 @@ def test_epistemic_variance_falls_with_rows_and_grows_with_distance(make):
     assert far.epistemic_std[0] > 5 * near[1].epistemic_std.mean()
 
 
-@each_estimator()
+@every_estimator("curve")  # whose priors are about its parameters, which move with the origin
 def test_the_origin_and_the_units_do_not_matter(make):
     X, y = pd.DataFrame({"x": np.arange(100.0)}), line(100, 8)[1] + np.arange(100)
     base = make().fit(X, y)
@@ -69,7 +65,7 @@ def test_the_origin_and_the_units_do_not_matter(make):
         assert_allclose(p.logpdf(scale * y + offset) + np.log(scale), score, atol=1e-3)
 
 
-@each_estimator("ensemble", "dropout")
+@every_estimator("ensemble", "dropout", "conformal")  # whose members see part of the rows
 def test_uncertainty_at_the_centre_is_that_of_a_mean(make):
     X, y = line(20)
     p = make().fit(5 * X + 90, y).predict_dist((5 * X + 90).mean().to_frame().T)
@@ -101,7 +97,7 @@ def test_densities_keep_their_digits():
     assert_allclose(p.logpdf(far), scipy.stats.norm.logpdf(far, p.mean, p.std), atol=1e-6)
 
 
-@each_estimator()
+@every_estimator()
 def test_a_wild_target_has_a_finite_density(make):
     p = make().fit(*line(100)).predict_dist(GRID)
     assert np.isfinite(p.logpdf(p.mean + 40 * p.std)).all()
@@ -111,6 +107,7 @@ def test_a_wild_target_has_a_finite_density(make):
     "model",
     [
         *(ESTIMATORS[name](exposure="years") for name in ("ols", "linear", "glm", "ensemble")),
+        *(OTHERS[name](exposure="years") for name in ("stack", "conformal")),
         BayesianGLM(family="poisson", exposure="years", random_state=0),
         ESTIMATORS["ensemble"](family="poisson", exposure="years"),
     ],
@@ -130,7 +127,7 @@ def test_exposure_is_never_lost(model):
     assert_allclose(model.predict(X.assign(years=2 * X["years"])), twice.mean)
 
 
-@pytest.mark.parametrize("make", [*ESTIMATORS.values(), curve], ids=[*ESTIMATORS, "curve"])
+@every_estimator()
 def test_weights_are_repeated_rows(make):
     X, y = line(40)
     weights = np.random.default_rng(1).integers(0, 4, 40)
@@ -169,7 +166,7 @@ def test_separation_gives_a_finite_posterior_and_a_warning():
     assert 1 < model.summary().loc["x", "estimate"] < 10
 
 
-@each_estimator("ensemble", "dropout")
+@every_estimator("ensemble", "dropout", "curve")
 def test_collinear_columns_are_named(make):
     X, y = line(50)
     X = X.assign(twin=X["x"], other=np.cos(np.arange(50)))
@@ -192,7 +189,7 @@ def test_with_more_columns_than_rows_ols_is_unavailable_and_not_beaten():
     assert (table["log_lik"][1:] > -2.5).all()
 
 
-@each_estimator()
+@every_estimator("curve")
 def test_an_unseen_level_gets_the_average_effect_and_their_spread(make):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"g": np.repeat(["a", "b", "c"], 50), "x": rng.random(150)})
@@ -208,7 +205,7 @@ def test_an_unseen_level_gets_the_average_effect_and_their_spread(make):
     assert abs(correlation[0, 3]) < 0.5
 
 
-@each_estimator()
+@every_estimator()
 def test_string_types_and_column_vectors_change_nothing(make):
     X, y = line(40)
     X["g"] = ["u", "v"] * 20
@@ -220,7 +217,7 @@ def test_string_types_and_column_vectors_change_nothing(make):
     assert model.predict_dist(X).logpdf(y[:, None]).shape == (40,)
 
 
-@each_estimator()
+@every_estimator("curve")  # which refuses a gap, by row
 def test_no_row_vanishes(make):
     X, y = line(60)
     model = make().fit(X, y)
@@ -244,7 +241,7 @@ def test_a_fast_curve_is_fitted_and_not_called_noise():
     assert np.median(p.aleatoric_std) == pytest.approx(0.01, rel=0.25)
 
 
-@each_estimator("ensemble", "dropout")
+@every_estimator("ensemble", "dropout")
 def test_a_total_counts_the_shared_error(make):
     (X, y), (new, _) = line(30), line(1_000, seed=1)
     model = make().fit(X, y)
@@ -266,7 +263,7 @@ def test_the_pit_of_the_true_count_model_is_uniform():
 @pytest.mark.parametrize(
     "rows", [range(70, 100, 3), pytest.param(range(70, 170), marks=pytest.mark.slow)]
 )
-@each_estimator("ols", "linear", "dropout")
+@every_estimator("ols", "linear", "stack", "conformal")
 def test_one_more_row_does_not_compile_again(make, rows):
     import jax.monitoring
 
@@ -284,7 +281,7 @@ def test_one_more_row_does_not_compile_again(make, rows):
 
 
 @pytest.mark.slow
-@each_estimator("dropout")
+@every_estimator("dropout")
 def test_a_million_rows_take_under_a_gigabyte(make):
     model, (X, _) = make().fit(*line(500)), line(1_000_000)
     tracemalloc.start()
@@ -313,18 +310,17 @@ assert jnp.ones(1).dtype == ("float64" if {double} else "float32")
 """)
 
 
-@pytest.mark.parametrize("make", [*ESTIMATORS.values(), curve], ids=[*ESTIMATORS, "curve"])
+@every_estimator()
+@pytest.mark.filterwarnings("ignore::uqreg.errors.UqregWarning")
 @pytest.mark.parametrize("kind", ["constant y", "constant column", "noiseless", "two rows"])
 def test_degenerate_data_give_finite_variances_or_name_the_cause(make, kind):
     X, y = line(2 if kind == "two rows" else 30, noise=0.0 if kind == "noiseless" else 1.0)
     X, y = X * (kind != "constant column"), np.full(30, 3.0) if kind == "constant y" else y
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UqregWarning)
-        model = make().fit(X, y)
-    if isinstance(model, OLS) and kind == "two rows":
+    if kind == "two rows" and isinstance(make(), OLS | Stack | Conformal):
         with pytest.raises(UqregError, match="degrees of freedom"):
-            model.predict_dist(X).to_frame()
+            make().fit(X, y).predict_dist(X).to_frame()
         return
+    model = make().fit(X, y)
     frame = model.predict_dist(X).to_frame()
     assert np.isfinite(frame).all(axis=None)
     assert (frame[["epistemic_std", "aleatoric_std"]] >= 0).all(axis=None)

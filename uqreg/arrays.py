@@ -35,19 +35,18 @@ def mean_and_sd(values: Array, weights: Array) -> tuple[Any, Any]:
     Deviations are taken from the first row, so a constant column has exactly its value as
     mean and exactly zero as standard deviation.
     """
-    share = weights / weights.sum()
-    shift, square = np.zeros((2, *values.shape[1:]))
-    runs = list(slices(len(values), 16_384))
-    for run in runs:
-        shift = shift + np.einsum("i,i...", share[run], values[run] - values[0])
-    mean = values[0] + shift
-    for run in runs:
-        square = square + np.einsum("i,i...", share[run], (values[run] - mean) ** 2)
-    return mean, np.sqrt(square)
+    total, deviations = weights.sum(), np.subtract(values, values[0], dtype=float)
+    shift = weights @ deviations / total
+    deviations -= shift
+    deviations *= deviations
+    return values[0] + shift, np.sqrt(weights @ deviations / total)
 
 
-def log_sum_exp(terms: Array) -> Array:
+def log_sum_exp(terms: AnyArray) -> AnyArray:
     """Add up the last axis of an array of logarithms; several times faster than SciPy's."""
+    xp, special = namespaces(terms)
+    if xp is not np:
+        return special.logsumexp(terms, axis=-1)
     peak = np.nan_to_num(terms.max(axis=-1, keepdims=True), posinf=0.0, neginf=0.0)
     with np.errstate(divide="ignore"):
         return np.log(np.exp(terms - peak).sum(axis=-1)) + peak[..., 0]

@@ -2,7 +2,9 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class UqregError(ValueError):
@@ -13,9 +15,27 @@ class UqregWarning(UserWarning):
     """A result that stands, but rests on something that the caller should know."""
 
 
+_said: ContextVar[set[str] | None] = ContextVar("said", default=None)
+
+
 def warn(message: str) -> None:
     """Raise a `UqregWarning`."""
-    warnings.warn(message, UqregWarning, stacklevel=3)
+    said = _said.get()
+    if said is None or message not in said:
+        warnings.warn(message, UqregWarning, stacklevel=3)
+    if said is not None:
+        said.add(message)
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Keep several models, or folds, from repeating each other's warnings."""
+    outer = _said.get()
+    token = _said.set(set() if outer is None else outer)
+    try:
+        yield
+    finally:
+        _said.reset(token)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,25 +21,15 @@ from uqreg.design.known import ROLES, input_error_sources, needed_to_predict
 from uqreg.design.response import Response, read_targets, read_weights
 from uqreg.design.table import Table, read_table
 from uqreg.design.training import Training
-from uqreg.errors import UqregError, check_choice
+from uqreg.errors import UqregError, check_choice, each_warning_once
 from uqreg.families import Support
 from uqreg.families.base import REAL
+from uqreg.posterior import Posterior
 from uqreg.predictive import Predictive
 from uqreg.predictive.block import Block
 from uqreg.scoring.observations import Observations
 from uqreg.scoring.raw_units import raw_mean
 from uqreg.threads import over_runs
-
-
-class Posterior(Protocol):
-    """A fitted model's state: NumPy arrays and plain data that can evaluate new rows."""
-
-    @property
-    def run(self) -> int:
-        """How many rows to evaluate at once."""
-
-    def block(self, rows: Rows) -> Block:
-        """Evaluate a run of rows."""
 
 
 class Regressor(RegressorMixin, BaseEstimator, ABC):
@@ -256,6 +246,7 @@ class TableRegressor(Regressor):
     def _learn_design(self, table: Table, weights: Array, features: list[str]) -> Rows:
         return learn_design(self._formula(features), table, weights, self._sources())
 
+    @each_warning_once()
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model.
 
@@ -298,6 +289,7 @@ class TableRegressor(Regressor):
         fitted = self._fit(Training.read(rows, target, response, weights))
         return self._set_fitted(table, design_=rows.design, response_=response, **fitted)
 
+    @each_warning_once()
     def predict_dist(self, X: Any) -> Any:
         """Predict a distribution for each row.
 
@@ -314,14 +306,14 @@ class TableRegressor(Regressor):
             return {name: model.predict_dist(table) for name, model in self.estimators_.items()}
         return self._predictive(self.posterior_, table)
 
+    @each_warning_once()
     def _point(self, X: Any) -> Array:
         table = self._table(X)
         if hasattr(self, "n_targets_"):
             return np.column_stack([model._point(table) for model in self.estimators_.values()])
-        # Some posteriors have a shortcut that skips all that concerns the spread.
         rows, posterior = self._rows(table), self.posterior_
-        point = getattr(posterior, "point", lambda part: posterior.block(part).point)
-        return np.concatenate(over_runs(lambda run: point(rows[run]), len(rows), posterior.run))
+        runs = over_runs(lambda run: posterior.point(rows[run]), len(rows), posterior.run)
+        return np.concatenate(runs)
 
     def _predictive(self, posterior: Posterior, table: Table) -> Predictive:
         evaluate = partial(_evaluate, posterior.block, self._rows(table))

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
@@ -60,9 +61,19 @@ def in_threads(work: Callable[[T, Callable[[], None]], R], items: Iterable[T]) -
             stop.set()
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Free one large block, after which glibc keeps a run's memory for the next run.
+
+    Otherwise it hands the pages back each time, and faulting them in takes half of the time.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 def over_runs(work: Callable[[slice], R], length: int, size: int) -> list[R]:
     """Apply `work` to runs of rows, on several cores if there are enough runs to pay for it."""
     runs = list(slices(length, size))
+    _keep_freed_memory()
     if len(runs) < 3 or _cores() == 1:
         return [work(run) for run in runs]
     with single_threaded_blas():

@@ -141,3 +141,9 @@ def test_a_dry_run_lists_the_jobs_and_writes_nothing(run, tmp_path):
     (tmp_path / "run.yaml").write_text("datasets: [{name: diabetes, source: sklearn}]")
     assert run("run run.yaml --dry-run --out results").count("to run") == 5
     assert not (tmp_path / "results").exists()
+
+
+def test_a_shipped_config_is_found_by_name_from_anywhere(run):
+    status, out, _ = run("run quickstart --dry-run")
+    assert status == 0
+    assert "diabetes" in out

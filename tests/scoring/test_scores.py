@@ -9,6 +9,7 @@ from tests.support import family_named, line
 from uqreg import OLS, BayesianGLM, BayesianLinear, UqregError, evaluate
 from uqreg.predictive.law import Mixture
 from uqreg.predictive.normal import normal_mixture
+from uqreg.predictive.student import StudentLaw
 from uqreg.scoring.crps import crps
 from uqreg.scoring.observations import Observations
 from uqreg.scoring.raw_units import Measured
@@ -20,6 +21,13 @@ ETA = np.array([-2.0, 0.5, 3.0, 8.0])
 def law_of(name, **aux):
     aux = {key: np.array([[value]]) for key, value in aux.items()}
     return Mixture(family_named(name), np.ones((1, 1)), ETA[:, None], aux)
+
+
+@pytest.mark.parametrize("df", [1.5, 4, 300])
+def test_the_closed_form_for_ols_matches_scoringrules(df):
+    y, center = np.array([-9.0, 0.3, 2.0]), np.array([0.0, 0.3, 1.0])
+    law = StudentLaw(center, np.full(3, 2.0), df)
+    assert_allclose(crps(law, y), scoringrules.crps_t(y, df, center, 2), 1e-9)
 
 
 def test_crps_matches_scoringrules():

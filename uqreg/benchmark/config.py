@@ -127,6 +127,13 @@ class Config(_Strict):
         return self
 
 
+def find_config(path: Path) -> Path:
+    """Let a bare name that is no file, such as ``quickstart``, stand for a config that we ship."""
+    here = Path(__file__).parent
+    shipped = [*here.glob("configs/*.yaml")] or here.parents[1].glob("configs/*.yaml")  # a clone
+    return path if path.is_file() else {Path(each.stem): each for each in shipped}.get(path, path)
+
+
 def load_config(path: Path) -> Config:
     """Read and validate a config; an error names the file, the key and the nearest choice."""
     if not path.is_file():

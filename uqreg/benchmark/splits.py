@@ -13,12 +13,16 @@ from uqreg.benchmark.config import Splits
 from uqreg.design.table import Table, read_table
 from uqreg.errors import UqregError
 
+MAX_POSITIONS = 500_000_000
+
 Split = tuple[Array, Array]
 
 
 def make_splits(spec: Splits, X: pd.DataFrame, seed: int, folder: Path) -> list[Split]:
     """List the positions of training and test rows. Standard splits come with their source."""
     table, count, rows = read_table(X), spec.n or 5, np.arange(len(X))
+    if count * len(X) > MAX_POSITIONS:
+        raise UqregError(f"The splits of a data set can list {MAX_POSITIONS:,} rows in all.")
     tests: Iterator[Array]
     if spec.kind == "time":
         return _forward_in_time(
@@ -37,7 +41,7 @@ def make_splits(spec: Splits, X: pd.DataFrame, seed: int, folder: Path) -> list[
         tests = (_listed_rows(folder / name, len(X)) for name in spec.files or [])
     else:
         tests = _shifted(spec, table)
-    splits = [(np.setdiff1d(rows, test), np.sort(test)) for test in itertools.islice(tests, spec.n)]
+    splits = [(np.delete(rows, test), np.sort(test)) for test in itertools.islice(tests, spec.n)]
     if not splits or not all(len(train) and len(test) for train, test in splits):
         raise UqregError(f"Splits of kind {spec.kind!r} leave no training rows or no test rows.")
     return splits

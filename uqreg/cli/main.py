@@ -213,7 +213,9 @@ def score(
 
 @app.command()
 def run(
-    config: Annotated[Path, Argument(help="A benchmark's YAML file.")],
+    config: Annotated[
+        Path, Argument(help="A benchmark's YAML file, or quickstart, uci, peers or shift.")
+    ],
     out: Annotated[Path | None, Option(help="The result folder. A rerun resumes.")] = None,
     jobs: Annotated[int, Option(min=-1, help="Jobs at once; -1 is one for each core.")] = 1,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
@@ -222,12 +224,13 @@ def run(
     ] = False,
 ) -> None:
     """Run a benchmark from a config file."""
+    from uqreg.benchmark.config import find_config
     from uqreg.benchmark.jobs import plan_benchmark
     from uqreg.cli.running import list_jobs, run_with_progress
 
     if out is None and not dry_run:
         raise UqregError("Name the result folder with --out.")
-    benchmark = plan_benchmark(config)
+    benchmark = plan_benchmark(find_config(config))
     if out is None or dry_run:
         return list_jobs(benchmark, out)
     finished = run_with_progress(benchmark, out, jobs, scheduler, _say)

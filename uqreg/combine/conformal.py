@@ -17,7 +17,7 @@ from uqreg.design.factors import Category
 from uqreg.design.formula import Variable
 from uqreg.design.response import Response, complete_numbers
 from uqreg.design.table import Table
-from uqreg.errors import UqregError
+from uqreg.errors import UqregError, each_warning_once
 from uqreg.predictive import Predictive
 from uqreg.predictive.block import Block
 from uqreg.predictive.law import Law
@@ -164,6 +164,7 @@ class Conformal(Wrapper):
             raise UqregError(f"The density ratio is negative in {table.rows_named(ratios < 0)}.")
         return ratios
 
+    @each_warning_once()
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit a copy of the model on each fold, and calibrate on the rows that it left out.
 
@@ -225,6 +226,7 @@ class Conformal(Wrapper):
             table, models_=models, scores_=scores, groups_=groups, response_=response
         )
 
+    @each_warning_once()
     def predict_dist(self, X: Any) -> Predictive:
         """Predict a distribution for each row; its `interval` carries the guarantee.
 

@@ -66,7 +66,9 @@ def internal_folds(
     )
     text = frame.select_dtypes(exclude=["number", "bool", "datetime"]).columns
     hashes = pd.util.hash_pandas_object(frame.astype(dict.fromkeys(text, str)), index=False)
-    distinct, codes = np.unique(hashes.to_numpy()[rows], return_inverse=True)
+    codes = np.empty(len(rows), dtype=int)
+    by_target = np.argsort(y[rows], kind="stable")  # numbered so, the units change no fold
+    codes[by_target], distinct = pd.factorize(hashes.to_numpy()[rows[by_target]])
     if len(distinct) < 2:
         raise UqregError("Holding rows out needs at least 2 distinct rows; got 1 sample.")
     order = np.random.default_rng(random_state).permutation(len(distinct))[codes]

@@ -13,7 +13,7 @@ from uqreg.combine.point_model import with_uncertainty
 from uqreg.combine.resampling import final_step, indexable, internal_folds
 from uqreg.combine.wrapper import Wrapper
 from uqreg.design.response import Response
-from uqreg.errors import UqregError
+from uqreg.errors import UqregError, each_warning_once
 from uqreg.estimator import Regressor
 from uqreg.families.base import REAL
 from uqreg.predictive import Predictive
@@ -92,6 +92,7 @@ class Stack(Wrapper):
                 "family='lognormal'."
             )
 
+    @each_warning_once()
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Weigh the models by cross-validation, then refit them on all rows.
 
@@ -128,6 +129,7 @@ class Stack(Wrapper):
             table, models_=fitted, weights_=weights, response_=response, withheld_=contest.withheld
         )
 
+    @each_warning_once()
     def predict_dist(self, X: Any) -> Predictive:
         """Predict a distribution for each row.
 

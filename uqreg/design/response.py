@@ -114,18 +114,20 @@ def read_targets(y: Any, index: pd.Index, name: str = "y") -> Table:
     y = as_pandas(y)
     if isinstance(y, pd.Series):
         y = y.to_frame(name if y.name is None else y.name)
-    if not isinstance(y, pd.DataFrame):
-        array = np.asarray(y)
-        if array.ndim not in (1, 2) or not array.size:
-            raise UqregError(f"{name} must have shape (n,) or (n, k); got {array.shape}.")
-        array = array.reshape(len(array), -1)
-        count = array.shape[1]
-        y = pd.DataFrame(array, columns=[name] if count == 1 else [f"y{k}" for k in range(count)])
+    columns: dict[str, pd.Series | Array]
+    if isinstance(y, pd.DataFrame):
+        if not y.columns.is_unique:
+            raise UqregError(f"{name} has more than one column with the same name.")
+        columns = {str(label): column for label, column in y.items()}
+    else:
+        y = np.array(y)
+        if y.ndim not in (1, 2) or not y.size:
+            raise UqregError(f"{name} must have shape (n,) or (n, k); got {y.shape}.")
+        parts = y.reshape(len(y), -1).T
+        columns = {name if len(parts) == 1 else f"y{k}": part for k, part in enumerate(parts)}
     if len(y) != len(index):
         raise UqregError(f"X has {len(index)} rows but {name} has {len(y)}.")
-    if not y.columns.is_unique:
-        raise UqregError(f"{name} has more than one column with the same name.")
-    return Table({str(label): column for label, column in y.items()}, index, named=True)
+    return Table(columns, index, named=True)
 
 
 def _coded_labels(table: Table, name: str) -> Array | None:
@@ -155,8 +157,10 @@ def complete_numbers(table: Table, name: str, role: str) -> Array:
 
 def read_weights(sample_weight: Any, index: pd.Index) -> Array:
     """Read frequency weights; one for every row by default."""
-    if sample_weight is None or np.isscalar(sample_weight):
-        sample_weight = np.full(len(index), 1.0 if sample_weight is None else sample_weight)
+    if sample_weight is None:
+        return np.ones(len(index))
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(len(index), sample_weight)
     table = read_targets(sample_weight, index, "sample_weight")
     if len(table.columns) > 1:
         raise UqregError("sample_weight must hold one number for each row.")

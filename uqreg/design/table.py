@@ -153,7 +153,9 @@ def read_table(X: Any) -> Table:
     frame = as_pandas(X)
     if not isinstance(frame, pd.DataFrame):
         array = np.array(X, dtype=object) if _has_text(X) else X
-        array = check_array(array, dtype=None, ensure_all_finite=False, input_name="X")
+        usual = type(array) is np.ndarray and array.ndim == 2 and array.dtype == float
+        if not (usual and array.size):  # checking costs as much as a small fit
+            array = check_array(array, dtype=None, ensure_all_finite=False, input_name="X")
         names = [f"x{position}" for position in range(array.shape[1])]
         columns = dict(zip(names, _by_column(array), strict=True))
         return Table(columns, pd.RangeIndex(len(array)), named=False)

@@ -130,20 +130,25 @@ class Terms:
         edges = itertools.pairwise(itertools.accumulate(self.sizes, initial=0))
         return [(term, slice(*edge)) for term, edge in zip(self.terms, edges, strict=True)]
 
+    def _checked_width(self, rows: int) -> int:
+        width = sum(self.sizes)
+        if width > MAX_COLUMNS or width * rows > MAX_CELLS:
+            size, name = max(zip(self.sizes, (term.name for term in self.terms), strict=True))
+            raise UqregError(
+                f"The design has {width:,} columns, {size:,} of them for {name}; the limits are "
+                f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Leave out identifiers, and "
+                f"model a column with many levels as a group effect."
+            )
+        return width
+
     def column_names(self, factors: Mapping[str, Factor]) -> list[str]:
         """Name the columns."""
+        self._checked_width(rows=1)
         return [name for term in self.terms for name in term.column_names(factors)]
 
     def matrix(self, factors: Mapping[str, Factor], values: Mapping[str, Array], n: int) -> Array:
         """Build the design matrix, of shape ``(n, columns)``."""
-        width = sum(self.sizes)
-        if width > MAX_COLUMNS or width * n > MAX_CELLS:
-            size, name = max(zip(self.sizes, (term.name for term in self.terms), strict=True))
-            raise UqregError(
-                f"The design has {n:,} rows and {width:,} columns, {size:,} of them for {name}; "
-                f"the limits are {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Leave out "
-                f"identifiers, and model a column with many levels as a group effect."
-            )
+        width = self._checked_width(n)
         matrix = np.empty((n, width), order="F")
         for term, span in self.spans():
             matrix[:, span] = term.columns(factors, values)

@@ -34,6 +34,12 @@ def softplus(eta: AnyArray) -> AnyArray:
     return _xp(eta).logaddexp(eta, 0.0)
 
 
+def _logistic(eta: AnyArray) -> AnyArray:
+    if _xp(eta) is not np:
+        return _special(eta).expit(eta)
+    return 1 / (1 + np.exp(np.minimum(-eta, 700.0)))  # three times as fast as SciPy's
+
+
 def _cloglog_hazard(eta: AnyArray) -> AnyArray:
     return _xp(eta).exp(_xp(eta).clip(eta, -700.0, 700.0))
 
@@ -53,7 +59,7 @@ LINKS = {
     ),
     "logit": Link(
         scipy.special.logit,
-        lambda eta: _special(eta).expit(eta),
+        _logistic,
         lambda eta: -softplus(-eta),
         lambda eta: -softplus(eta),
     ),

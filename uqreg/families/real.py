@@ -6,7 +6,7 @@ from typing import ClassVar, final
 import numpy as np
 import scipy.special
 
-from uqreg.arrays import LOG_SQRT_2PI, AnyArray, Array, namespaces
+from uqreg.arrays import LOG_SQRT_2PI, AnyArray, Array, log_sum_exp, namespaces
 from uqreg.families.base import REAL, Aux, Family, Parameter, location_and_spread
 from uqreg.families.links import softplus
 
@@ -82,7 +82,7 @@ class StudentT(LocationScale):
         return _log_t_density(self.standardise(y, eta, aux), aux["nu"]) - log_sigma
 
     def log_tail(self, y: AnyArray, eta: AnyArray, aux: Aux, *, upper: bool) -> AnyArray:
-        xp, special = namespaces(eta)
+        xp, _ = namespaces(eta)
         z = self.standardise(y, eta, aux) * (1 if upper else -1)
         sign = xp.where(z < 0, -1.0, 1.0)
         start, nu = (sign * z)[..., None], xp.asarray(aux["nu"])[..., None]
@@ -90,7 +90,7 @@ class StudentT(LocationScale):
         width = (nu + start**2) / (start + 2.0)
         t = start + width * xp.expm1(_TAIL_NODES / nu)
         terms = _log_t_density(t, nu) + xp.log(width / nu) + _TAIL_NODES * (1 + 1 / nu)
-        log_far = special.logsumexp(terms + np.log(_TAIL_WEIGHTS), axis=-1)
+        log_far = log_sum_exp(terms + np.log(_TAIL_WEIGHTS))
         return xp.where(z < 0, xp.log1p(-xp.exp(log_far)), log_far)
 
     def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:

@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 import scipy.special
 
-from uqreg.arrays import AnyArray, Array, namespaces
+from uqreg.arrays import AnyArray, Array, log_sum_exp, namespaces
 from uqreg.families.base import NON_NEGATIVE, Aux, Family, Parameter, location_and_spread
 
 
@@ -56,7 +56,7 @@ class Tweedie(Family):
         per_amount = xp.log(peak) + shape * (log_y - xp.log(peak_scale))
         terms = count * per_amount[..., None] + xp.log(stride)
         terms = terms - special.gammaln(count + 1) - special.gammaln(count * shape[..., None])
-        return xp.where(y > 0, special.logsumexp(terms, axis=-1) - log_y, 0.0) - y / scale - rate
+        return xp.where(y > 0, log_sum_exp(terms) - log_y, 0.0) - y / scale - rate
 
     def cdf(self, y: Array, eta: Array, aux: Aux) -> Array:
         rate, shape, scale = self._parts(eta, aux)
@@ -64,7 +64,9 @@ class Tweedie(Family):
         count, _ = _series_terms(rate, np.sqrt(rate), terms)
         log_chance = count * np.log(rate)[..., None] - scipy.special.gammaln(count + 1)
         chance = scipy.special.softmax(log_chance, axis=-1)
-        below = scipy.special.gammainc(count * shape[..., None], (y / scale)[..., None])
+        shapes, sizes = np.broadcast_arrays(count * shape[..., None], (y / scale)[..., None])
+        below, likely = np.zeros(shapes.shape), np.broadcast_to(chance > 1e-12, shapes.shape)
+        below[likely] = scipy.special.gammainc(shapes[likely], sizes[likely])
         return np.exp(-rate) - np.expm1(-rate) * (chance * below).sum(axis=-1)
 
     def var(self, eta: Array, aux: Aux) -> Array:

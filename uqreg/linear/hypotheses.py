@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 import scipy.special
 
 from uqreg.arrays import Array
@@ -12,14 +11,14 @@ from uqreg.design import expression
 from uqreg.errors import UqregError, unknown
 
 
-def f_result(statistic: float, df_num: float, df_denom: float) -> pd.Series:
+def f_result(statistic: float, df_num: float, df_denom: float) -> dict[str, float]:
     """Report an F statistic with its p-value."""
     p = scipy.special.fdtrc(df_num, df_denom, statistic)
-    return pd.Series({"F": statistic, "p": p, "df_num": df_num, "df_denom": df_denom})
+    return {"F": statistic, "p": p, "df_num": df_num, "df_denom": df_denom}
 
 
 @np.errstate(all="ignore")
-def wald_test(distance: Array, loadings: Array, df: float) -> pd.Series:
+def wald_test(distance: Array, loadings: Array, df: float) -> dict[str, float]:
     """Test that `distance`, whose covariance is ``loadings @ loadings.T``, has mean zero."""
     lengths = np.linalg.norm(loadings, axis=1)
     if not len(distance) or not np.isfinite(lengths).all() or not lengths.any():

@@ -9,6 +9,7 @@ import scipy.linalg
 from uqreg.arrays import Array, mean_and_sd
 from uqreg.design.design import Rows
 from uqreg.errors import UqregError
+from uqreg.posterior import Posterior
 from uqreg.predictive.student import StudentBlock
 
 _EPSILON = float(np.finfo(float).eps)
@@ -17,7 +18,7 @@ _WELL_CONDITIONED = 1e-5  # least over greatest eigenvalue; the normal equations
 
 @final
 @dataclass(frozen=True)
-class LeastSquares:
+class LeastSquares(Posterior):
     """A solution, in terms of columns from which `center` has been subtracted."""
 
     center: Array  # (p,) zero for the intercept, and throughout if there is none
@@ -102,9 +103,11 @@ def solve(
     """
     center, y_center = np.zeros(matrix.shape[1]), 0.0
     if intercept:
-        center[1:] = mean_and_sd(matrix[:, 1:], weights)[0]
-        y_center = mean_and_sd(y, weights)[0]
-        matrix -= center
+        center[1:], y_center = matrix[0, 1:], mean_and_sd(y, weights)[0]
+        matrix -= center  # in two steps, so that a constant column becomes exactly zero
+        shift = np.append(0.0, weights @ matrix[:, 1:] / weights.sum())
+        matrix -= shift
+        center += shift
     root_weights = np.sqrt(weights)
     if (weights != 1).any():
         matrix *= root_weights[:, None]
@@ -119,7 +122,8 @@ def solve(
     if len(values) and values[0] > _WELL_CONDITIONED * values[-1]:
         root = vectors / np.sqrt(values) / scale[:, None]
         coef = root @ (root.T @ (matrix.T @ target))
-        coef += root @ (root.T @ (matrix.T @ (target - matrix @ coef)))
+        if values[0] < 0.1 * values[-1]:  # one refinement wins back the digits lost
+            coef += root @ (root.T @ (matrix.T @ (target - matrix @ coef)))
     else:
         root, coef = _solve_by_qr(matrix, target, scale, noise / scale)
 

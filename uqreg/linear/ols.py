@@ -193,7 +193,7 @@ class OLS(TableRegressor):
         if not fit.determines(matrix):
             raise UqregError("These rows cannot test that: it involves collinear columns.")
         distance = matrix @ fit.uncentre(fit.coef) - values
-        return wald_test(distance, matrix @ fit.uncentre(fit.loadings), self.df_test_)
+        return pd.Series(wald_test(distance, matrix @ fit.uncentre(fit.loadings), self.df_test_))
 
     def test_against(self, smaller: "OLS") -> pd.Series:
         """Run the classical F test against a model nested in this one, fitted on the same rows.
@@ -214,7 +214,7 @@ class OLS(TableRegressor):
         gain, extra = other.residual_squares - fit.residual_squares, fit.rank - other.rank
         if extra <= 0 or gain < -1e-9 * fit.residual_squares:
             raise UqregError("The model passed must be nested in this one, with fewer columns.")
-        return f_result(max(gain, 0) / extra / max(fit.sigma**2, 1e-300), extra, fit.df)
+        return pd.Series(f_result(max(gain, 0) / extra / max(fit.sigma**2, 1e-300), extra, fit.df))
 
     def _slopes(self, values: Array, name: str) -> pd.Series:
         if not self.design_.terms.has_intercept:

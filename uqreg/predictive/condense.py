@@ -6,6 +6,7 @@ their first ``2k - 1`` moments. The less noise there is to blur the nodes, the m
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,18 @@ from uqreg.arrays import TINY, Array
 from uqreg.families import Family
 from uqreg.predictive.law import Law, Mixture, Patchwork
 
-_COARSENESS_LIMITS = (0.15, 0.4, 1.0)
-_NODES = (3, 5, 12, None)  # None keeps every draw
-_CUTS_PER_PARAMETER = {0: 1, 1: 10, 2: 4}
+
+class _Tier(NamedTuple):
+    coarseness: float  # the most that it serves
+    sizes: tuple[tuple[int, int], ...]  # nodes, and cuts along each of 0, 1 or 2 parameters
+
+
+_TIERS = (
+    _Tier(0.08, ((3, 1), (2, 5), (2, 2))),
+    _Tier(0.15, ((3, 1), (3, 5), (3, 2))),
+    _Tier(0.4, ((5, 1), (4, 10), (3, 4))),
+    _Tier(1.0, ((12, 1), (12, 10), (8, 5))),
+)
 
 
 def condense(family: Family, eta: Array, aux: Mapping[str, Array], coarseness: Array) -> Law:
@@ -23,21 +33,22 @@ def condense(family: Family, eta: Array, aux: Mapping[str, Array], coarseness: A
 
     `coarseness` is each row's posterior spread over the scale on which its likelihood varies.
     """
-    tiers = np.searchsorted(_COARSENESS_LIMITS, coarseness)
+    positions = np.searchsorted([tier.coarseness for tier in _TIERS], coarseness)
     whole = Mixture(family, np.full((1, 1), 1 / eta.shape[1]), eta, aux)
     laws: dict[int, Law] = {}
-    for tier in np.unique(tiers):
-        rows = np.flatnonzero(tiers == tier)
-        laws[tier] = _condense(whole.take(rows) if len(rows) < len(eta) else whole, _NODES[tier])
-    return Patchwork(laws, tiers) if len(laws) > 1 else laws[tiers[0]]
+    for position in np.unique(positions):
+        rows = np.flatnonzero(positions == position)
+        part = whole.take(rows) if len(rows) < len(eta) else whole
+        laws[position] = _condense(part, _TIERS[position]) if position < len(_TIERS) else part
+    return Patchwork(laws, positions) if len(laws) > 1 else laws[positions[0]]
 
 
-def _condense(whole: Mixture, nodes: int | None) -> Mixture:
+def _condense(whole: Mixture, tier: _Tier) -> Mixture:
     count, draws = whole.eta.shape
     varying = [name for name, value in whole.aux.items() if value.shape[1] > 1]
-    if nodes is None or len(varying) not in _CUTS_PER_PARAMETER:
+    if len(varying) >= len(tier.sizes):
         return whole
-    cuts = _CUTS_PER_PARAMETER[len(varying)]
+    nodes, cuts = tier.sizes[len(varying)]
     cells = cuts ** len(varying)
     if draws % cells or draws < 4 * cells * nodes:
         return whole
@@ -48,9 +59,18 @@ def _condense(whole: Mixture, nodes: int | None) -> Mixture:
         eta = _reorder(eta, order)
         for name in varying:
             by_cell = _reorder(aux[name], order).reshape(-1, cells, draws // cells)
-            aux[name] = np.repeat(np.sqrt((by_cell**2).mean(axis=2)), nodes, axis=1)
+            aux[name] = np.repeat(_cell_values(by_cell), nodes, axis=1)
     points, weights = _gauss_rule(eta.reshape(count, cells, -1), nodes)
     return Mixture(whole.family, weights.reshape(count, -1) / cells, points.reshape(count, -1), aux)
+
+
+def _cell_values(by_cell: Array) -> Array:
+    """Give each cell one value of a positive parameter, keeping the spread of its logarithm."""
+    logs = np.log(np.maximum(by_cell, TINY))
+    center, means = logs.mean(axis=(1, 2))[:, None], logs.mean(axis=2)
+    stretch = logs.std(axis=(1, 2)) / np.maximum(means.std(axis=1), TINY)
+    values = np.exp(center + np.minimum(stretch, 2.0)[:, None] * (means - center))
+    return np.clip(values, by_cell.min(axis=(1, 2))[:, None], by_cell.max(axis=(1, 2))[:, None])
 
 
 def _cell_order(parameters: list[Array], cuts: int) -> Array:

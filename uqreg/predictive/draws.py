@@ -80,9 +80,12 @@ class DrawsBlock(Block):
         _, _, epistemic, aleatoric = self.moments
         coarseness = np.sqrt(epistemic / np.maximum(aleatoric, TINY))
         if "nu" in aux:  # a heavy tail inflates the variance but does not blur the peak
-            coarseness = eta.std(axis=1) / aux["sigma"].mean(axis=1) + coarseness / 4
+            coarseness = eta[:, ::8].std(axis=1) / aux["sigma"].mean(axis=1) + coarseness / 4
         if self.family.link_name != "identity":
-            coarseness = np.maximum(coarseness, eta.std(axis=1) / 2)
+            coarseness = np.maximum(coarseness, eta[:, ::8].std(axis=1) / 2)
+        for values in aux.values():
+            spread = np.log(np.maximum(values[:, ::8], TINY)).std(axis=1)
+            coarseness = np.maximum(coarseness, np.minimum(spread / 2, 0.9))
         return condense(self.family, eta, aux, coarseness)
 
     @cached_property

@@ -64,7 +64,7 @@ class Predictive:
     def _collect(self, compute: Callable[[Block, slice], Any]) -> Array:
         """Join the results of every block along their last axis."""
         parts = over_runs(lambda rows: compute(self._block(rows), rows), len(self), self._run)
-        return np.concatenate(parts, axis=-1, dtype=float)
+        return np.concatenate(parts, -1, dtype=float) if parts[1:] else np.array(parts[0], float)
 
     def _draw(self, count: int, random_state: Seed, *, noise: bool) -> Array:
         sampler = _sampler(count, random_state)  # one stream, so one block after another
@@ -262,7 +262,7 @@ class Predictive:
 
         names = ["mean", "std", "epistemic_std", "aleatoric_std"]
         names += ["lower", "upper", "mean_lower", "mean_upper"]
-        return pd.DataFrame(self._collect(describe).T, index=self.index, columns=names)
+        return pd.DataFrame(self._collect(describe).T, self.index, names, copy=False)
 
     def prob_above(self, threshold: ArrayLike) -> Array:
         """Compute the probability that a new observation exceeds a threshold.

@@ -3,9 +3,11 @@
 from itertools import pairwise
 
 import numpy as np
+from scipy.special import betaln, stdtr
 
 from uqreg.arrays import TINY, Array
 from uqreg.predictive.law import Law
+from uqreg.predictive.student import StudentLaw
 
 _TAIL = 1e-4  # beyond this level the integrand is under 1e-8
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
@@ -14,11 +16,21 @@ _KNOTS = 64
 
 def crps(law: Law, y: Array) -> Array:
     """Score each row, in the target's units; lower is better."""
+    if isinstance(law, StudentLaw) and law.df > 1:
+        return law.scale * _student((y - law.center) / law.scale, law.df)
     low, high = law.quantile(_TAIL), law.quantile(1 - _TAIL)
     if not law.support.discrete:
         return _continuous(law, y, np.minimum(low, y), np.maximum(high, y))
     inside = np.clip(np.floor(y), low, high)
     return np.abs(y - inside) + _discrete(law, inside, low, high)
+
+
+def _student(z: Array, df: float) -> Array:
+    """Score a standard Student-t law in closed form, as every comparison with OLS needs to."""
+    peak = np.exp(-betaln(0.5, df / 2)) / np.sqrt(df)
+    moment = peak * np.exp((1 - df) / 2 * np.log1p(z**2 / df))
+    spread = peak * np.exp(betaln(0.5, df - 0.5) - betaln(0.5, df / 2))
+    return z * (2 * stdtr(df, z) - 1) + 2 * df / (df - 1) * (moment - spread)
 
 
 def _continuous(law: Law, y: Array, low: Array, high: Array) -> Array:

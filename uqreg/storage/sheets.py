@@ -53,7 +53,10 @@ def detect_separator(path: Path, encoding: str) -> str:
         sample = list(itertools.islice(file, _SAMPLE_ROWS))
 
     def support(separator: str) -> tuple[int, bool]:
-        rows = [row for row in csv.reader(sample, delimiter=separator) if any(row)]
+        try:
+            rows = [row for row in csv.reader(sample, delimiter=separator) if any(row)]
+        except csv.Error:  # the wrong separator makes one huge cell of a wide row
+            return 0, False
         counts = Counter(len(row) for row in rows if len(row) > 1)
         width, lines = max(counts.items(), key=lambda item: item[::-1], default=(1, 0))
         header = next((row for row in rows if len(row) == width), [])
