@@ -103,10 +103,6 @@ def main() -> None:
     parts = "statsmodels", "estimators", "families", "sizes", "commands", "interrupts"
     run = Experiment(__file__, __doc__, *parts)
     others = OTHER_SHAPES[:1] if run.quick else OTHER_SHAPES
-    if run.wants("statsmodels"):
-        rows = [run.measure(against_statsmodels, rows=10**power) for power in (4, 5, 6)]
-        show("OLS with intervals, in seconds", pd.DataFrame(rows))
-
     cases = [(model, *BASE) for model in ESTIMATORS] * run.wants("estimators")
     cases += [(name, *BASE) for name in list(FAMILIES)[:: 1 + 4 * run.quick]] * run.wants(
         "families"
@@ -129,6 +125,11 @@ def main() -> None:
     if run.wants("interrupts") and not run.quick:
         rows = [run.measure(interrupt, model=m, rows=n, columns=p) for m, n, p in LONG_FITS]
         show("From Ctrl-C to the prompt", pd.DataFrame(rows))
+
+    # Last, since new processes inherit this one's peak memory as their own.
+    if run.wants("statsmodels"):
+        rows = [run.measure(against_statsmodels, rows=10**power) for power in (4, 5, 6)]
+        show("OLS with intervals, in seconds", pd.DataFrame(rows))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ class Posterior(ABC):
     @property
     def run(self) -> int:
         """How many rows to evaluate at once."""
-        return 1_536
+        return 1_024
 
     @abstractmethod
     def block(self, rows: Rows) -> Block:

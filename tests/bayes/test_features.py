@@ -52,6 +52,20 @@ def test_many_rows_are_certified_by_a_few_draws():
     assert covers(model, {"Intercept": 0.5, "a": 0.6, "b": -0.3})
 
 
+def test_many_columns_are_recentred_and_agree_with_nuts():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(700, 80))
+    y = rng.poisson(np.exp(0.3 + X @ rng.normal(0, 0.05, 80)))
+    auto, nuts = (
+        BayesianGLM(family="poisson", inference=each, random_state=0).fit(X, y)
+        for each in ("auto", "nuts")
+    )
+    assert auto.diagnostics_["method"] == "laplace"
+    gaps = (auto.summary() - nuts.summary()).abs().div(nuts.summary()["std_error"], axis=0).max()
+    assert gaps["estimate"] < 0.1  # four standard errors of a difference, the worst of 81
+    assert gaps["std_error"] < 0.1
+
+
 def test_a_new_group_draws_from_the_population():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"g": np.arange(240) % 30, "h": np.arange(240) // 20})

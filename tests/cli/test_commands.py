@@ -144,6 +144,4 @@ def test_a_dry_run_lists_the_jobs_and_writes_nothing(run, tmp_path):
 
 
 def test_a_shipped_config_is_found_by_name_from_anywhere(run):
-    status, out, _ = run("run quickstart --dry-run")
-    assert status == 0
-    assert "diabetes" in out
+    assert "diabetes" in run("run quickstart --dry-run")

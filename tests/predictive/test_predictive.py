@@ -84,6 +84,14 @@ def test_decisions_match_their_closed_forms():
     assert_allclose(p.information_gain(), st.norm(0, p.std).entropy() - st.norm.entropy())
 
 
+def test_expected_improvement_by_quadrature_matches_scipy():
+    X, y = line(15)
+    p = OLS().fit(X, y).predict_dist(X[:1])
+    law = st.t(13, p.mean[0], p.epistemic_std[0] * (11 / 13) ** 0.5)
+    best = p.mean[0] + 0.1
+    assert_allclose(p.expected_improvement(best), law.expect(lambda m: m - best, lb=best), 1e-3)
+
+
 def test_totals_by_group():
     X, y = line(60)
     labels = np.where(X["x"] > 0, "high", "low")

@@ -24,10 +24,12 @@ from uqreg.bayes.projection import find_linear, project
 from uqreg.bayes.structure import Batch, Inputs, Site
 from uqreg.bayes.target import Model, Target
 from uqreg.compiled import padded_size, precision
-from uqreg.design.input_errors import describe_population, errors_of
+from uqreg.design.input_errors import Population, describe_population, errors_of
 from uqreg.design.training import Training
 from uqreg.families import Family, Parameter
 from uqreg.families.observed import log_likelihood
+
+_BATCH = 2_048
 
 
 class CurveStructure(NamedTuple):
@@ -102,21 +104,17 @@ def sample_curve(
     curve, count = plan.curve, len(training.y)
     sites, start, constants = {}, {}, {}
     sites["aux"], start["aux"] = parameter_site(plan.parameters, plan.priors)
-    chosen, weights = padded_rows(training, slice(0, count), padded_size(count, 64))
-    rows = training.rows[chosen]
-    matrices = {"x": np.reshape(curve.inputs(rows), (-1, len(rows))).T}
-    if errors := errors_of(rows):
-        population = describe_population(training)
+    errors = errors_of(training.rows)
+    if population := describe_population(training) if errors else None:
         constants["x_err"] = population.covariance
         sites["x_err"], start["x_err"] = input_error_parts(population)
-        matrices |= {"residuals": population.residuals[chosen], "errors": population.errors[chosen]}
     scales = sum(map(len, start.values()))
 
     priors = [plan.priors[name] for name in curve.parameters]
     sites["theta"] = Site.of(curve.parameters, priors, *plan.bounds)
     estimate, error = plan.start.fillna(1.0).to_numpy().T
-    # Errors in the inputs blur the ridges, and least squares no longer finds their crest.
-    linear = () if errors else _projectable(plan, estimate, curve.inputs(rows), training.y[chosen])
+    # Errors in the inputs blur the ridges; and the projection must be the same for every batch.
+    linear = () if errors or count > _BATCH else _projectable(plan, training, estimate)
     constants["pull"] = np.array([_pull(priors[at], estimate[at]) for at in linear]).T
     scores = np.where(np.isin(range(len(priors)), linear), 0.0, estimate)
     start["theta"] = sites["theta"].unconstrain(scores, error, clear=True)
@@ -126,17 +124,32 @@ def sample_curve(
     layout = tuple((name, len(values)) for name, values in start.items())
     point = np.concatenate([*start.values()])
     with precision(double=True):
-        batch = jax.device_put(Batch(training.y[chosen], weights, dict(rows.known), matrices, {}))
-        target = Target(
-            Model(curve_model, structure, layout, scales, len(point)), None, [batch], tick
-        )
+        model = Model(curve_model, structure, layout, scales, len(point))
+        target = Target(model, count, partial(_batch, curve, training, population), tick)
+        target = target.in_batches(min(padded_size(count, 64), _BATCH))
         target = target.with_inputs(Inputs(sites, constants, {}))
-        sampled = sample_posterior(target, laplace(target, point), lambda: target, count, request)
+        sampled = sample_posterior(target, laplace(target, point), request)
     scalars = dict(zip(plan.parameters, sampled.sites["aux"].T, strict=True))
     return CurvePosterior(curve, plan.family, sampled.sites["theta"].T, scalars), sampled
 
 
-def _projectable(plan: CurvePlan, theta: Array, x: list[Array], y: Array) -> tuple[int, ...]:
+def _batch(
+    curve: Curve,
+    training: Training,
+    population: Population | None,
+    run: slice,
+    size: int,
+    weight: float,
+) -> Batch:
+    chosen, weights = padded_rows(training, run, size)
+    rows = training.rows[chosen]
+    matrices = {"x": np.reshape(curve.inputs(rows), (-1, size)).T}
+    if population is not None:
+        matrices |= {"residuals": population.residuals[chosen], "errors": population.errors[chosen]}
+    return Batch(training.y[chosen], weight * weights, dict(rows.known), matrices, {})
+
+
+def _projectable(plan: CurvePlan, training: Training, theta: Array) -> tuple[int, ...]:
     """Find the linear parameters that are free to take any value."""
     priors = [plan.priors[name] for name in plan.curve.parameters]
     candidates = [
@@ -144,6 +157,9 @@ def _projectable(plan: CurvePlan, theta: Array, x: list[Array], y: Array) -> tup
         for at, prior in enumerate(priors)
         if prior.kind != "fixed" and np.isinf([*prior.bounds, *plan.bounds[:, at]]).all()
     ]
+    count = len(training.y)
+    chosen, _ = padded_rows(training, slice(0, count), padded_size(count, 64))
+    x, y = plan.curve.inputs(training.rows[chosen]), training.y[chosen]
     with precision(double=True):
         return find_linear(
             lambda at: np.asarray(with_jacobian(plan.curve, at, x, y)[1]), theta, candidates

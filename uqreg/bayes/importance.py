@@ -12,6 +12,8 @@ from uqreg.bayes.target import DRAWS_AT_ONCE, Model, Target
 
 _FEW_ROWS = 400
 _MANY_ROWS = 3_000
+_MANY_COORDINATES = 55
+_EVEN = 0.3  # a scatter of the weights that costs under 5% of the draws
 _ROUNDS = 5
 _LEAST_EFFICIENCY = 0.06  # below it NUTS is the better bargain, and the safer
 _SCALE_DF = 5
@@ -34,10 +36,12 @@ class Result(NamedTuple):
 
 
 def importance_sample(
-    target: Target, normal: Normal, draws: int, rows: int, rng: np.random.Generator
+    target: Target, normal: Normal, draws: int, rng: np.random.Generator
 ) -> Result:
     """Draw from the posterior, and say whether the draws can be trusted."""
-    model = target.model
+    model, rows = target.model, target.rows
+    if model.size > _MANY_COORDINATES:
+        normal = _towards_the_mean(target, normal, rng)
     if rows >= _MANY_ROWS:
         few = _propose(target, normal, DRAWS_AT_ONCE, rng)
         weights, pareto_k = smooth_weights(few.log_weights)
@@ -61,7 +65,7 @@ def importance_sample(
     trusted = efficiency > 0.9 and pareto_k < 0.7
 
     for round_ in range(0 if trusted else _ROUNDS):
-        normal, before = _adapt(normal, sample), efficiency
+        normal, before = _adapt(model, normal, sample), efficiency
         sample = _propose(target, normal, size, rng, heavy_tails=True)
         weights, pareto_k = smooth_weights(sample.log_weights)
         efficiency = effective_size(weights) / size
@@ -79,6 +83,31 @@ def importance_sample(
     points = sample.points[order[_resample(weights[order], draws, rng)]]
     ess = min(effective_size(weights), draws)
     return Result(points, _diagnostics(ess, pareto_k), trusted, normal)
+
+
+def _towards_the_mean(target: Target, normal: Normal, rng: np.random.Generator) -> Normal:
+    """Move the centre from the mode to where the gradient vanishes on average.
+
+    A little skew along each of many coordinates adds up to a distance that weights cannot bridge.
+    """
+    sample, dense = _propose(target, normal, DRAWS_AT_ONCE, rng), len(normal.root)
+    for _ in range(3):
+        if not _EVEN < (scatter := _scatter(sample)) < np.inf:
+            break
+        step = target.mean_gradient(sample.points)
+        step[:dense] = normal.root @ (normal.root.T @ step[:dense])
+        moved = normal._replace(mean=normal.mean + step)
+        sample = _propose(target, moved, DRAWS_AT_ONCE, rng)
+        if not _scatter(sample) < 0.9 * scatter:
+            break
+        normal = moved
+    return normal
+
+
+@np.errstate(invalid="ignore")
+def _scatter(sample: Weighted) -> float:
+    """Measure how uneven the weights are, by the interquartile range of their logarithms."""
+    return float(np.subtract(*np.quantile(sample.log_weights, [0.75, 0.25])))
 
 
 def _diagnostics(ess: float, pareto_k: float) -> dict[str, Any]:
@@ -118,26 +147,32 @@ def _thicken(model: Model, standard: Array, rng: np.random.Generator) -> Array:
     return log_density
 
 
-def _adapt(normal: Normal, sample: Weighted) -> Normal:
-    """Match the weighted moments, as far as they stand out from Monte Carlo error."""
-    dense, power = len(normal.root), 1.0
+def _adapt(model: Model, normal: Normal, sample: Weighted) -> Normal:
+    """Match the weighted moments, as far as they stand out from Monte Carlo error.
+
+    Those of many coordinates would be mostly noise, so then only the leading ones are matched.
+    """
+    sizes = (size for size in (model.dense, model.head) if size <= _MANY_COORDINATES)
+    count, power = next(sizes, model.scales), 1.0
     log_weights = np.maximum(sample.log_weights - sample.log_weights.max(), -1e6)
-    if np.isnan(log_weights).any():
+    if np.isnan(log_weights).any() or not count:
         return normal
-    while effective_size(weights := softmax(power * log_weights)) < min(5 * dense + 50, 1_000):
+    while effective_size(weights := softmax(power * log_weights)) < min(5 * count + 50, 1_000):
         if (power := power * 0.7) < 1e-4:  # go only part of the way while weights are uneven
             return normal
-    mean = normal.mean.copy()
-    mean[:dense] = weights @ sample.points[:, :dense]
-    white = np.linalg.solve(normal.root, (sample.points - mean)[:, :dense].T)
+    white = np.linalg.solve(normal.root[:count, :count], (sample.points - normal.mean)[:, :count].T)
+    shift = white @ weights
+    white -= shift[:, None]
     values, vectors = np.linalg.eigh((white * weights) @ white.T)
     # Sampling alone spreads the eigenvalues over the Marchenko-Pastur band.
-    band = np.sqrt(dense / effective_size(weights))
+    band = np.sqrt(count / effective_size(weights))
     ordinary = np.abs(np.sqrt(np.abs(values) / np.median(values)) - 1) < band
     if ordinary.any():
         values[ordinary] = values[ordinary].mean()
-    covariance = (vectors * np.maximum(values, 0.01)) @ vectors.T
-    return Normal(mean, normal.root @ np.linalg.cholesky(covariance))
+    mean, root = normal.mean.copy(), normal.root.copy()
+    mean[: len(root)] += root[:, :count] @ shift
+    root[:, :count] @= np.linalg.cholesky((vectors * np.maximum(values, 0.01)) @ vectors.T)
+    return Normal(mean, root)
 
 
 def _resample(weights: Array, count: int, rng: np.random.Generator) -> Array:

@@ -1,6 +1,5 @@
 """Choose the fastest route to a posterior that its own diagnostics accept."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,13 +31,13 @@ class Request(NamedTuple):
     rng: np.random.Generator
 
 
-def sample_posterior(
-    target: Target, normal: Normal, whole: Callable[[], Target], rows: int, request: Request
-) -> Sampled:
-    """Try importance sampling from `normal`, then NUTS on the target in one `whole` batch."""
-    inference, draws, rng = request
+def sample_posterior(target: Target, normal: Normal, request: Request) -> Sampled:
+    """Try importance sampling from `normal`, then NUTS."""
+    (inference, draws, rng), rows = request, target.rows
+    # Simulated data often share the model's seed, and draws that repeat their rows are not random.
+    rng = np.random.default_rng(rng.integers(2**62))
     if inference != "nuts":
-        result = importance_sample(target, normal, draws, rows, rng)
+        result = importance_sample(target, normal, draws, rng)
         if inference == "laplace" and not result.trusted:
             warn(
                 f"The Laplace approximation is poor here ({_describe(result.diagnostics)}). "
@@ -52,7 +51,7 @@ def sample_posterior(
         if result.diagnostics["ess"] > 0.02 * draws:
             normal = result.shape
 
-    single = target if len(target.batches) == 1 else whole()
+    single = target.whole()
     if rows * target.model.size > _LARGE:
         draws = min(draws, 800)
         attempts = [Settings(50, -(-draws // CHAINS), 1, 0.8)]

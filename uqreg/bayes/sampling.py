@@ -1,12 +1,10 @@
 """Fit a regression through its NumPyro model."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
-import jax
 import numpy as np
 
-from uqreg.arrays import Array, slices
+from uqreg.arrays import Array
 from uqreg.bayes.inference import Request, Sampled, sample_posterior
 from uqreg.bayes.laplace import Normal, laplace
 from uqreg.bayes.model import regression
@@ -31,19 +29,13 @@ def sample_regression(
     model = Model(regression, problem.structure, layout, scales, head)
     count = len(problem.training.y)
     most = 32_768 if model.dense < model.size else 4_096 if count > 16_384 else 1_024
-    size = min(padded_size(count, 64), most)
-    runs = list(slices(count, size))
-
-    def whole() -> Target:
-        padded = -(-count // 4_096) * 4_096
-        return replace(target, batches=[jax.device_put(problem.batch(slice(0, count), padded))])
-
     with precision(double=True):
-        batches = [jax.device_put(problem.batch(run, size, len(runs))) for run in runs]
-        target, normal = _find_mode(problem, Target(model, None, batches, tick), inputs, start)
+        target = Target(model, count, problem.batch, tick)
+        target = target.in_batches(min(padded_size(count, 64), most))
+        target, normal = _find_mode(problem, target, inputs, start)
         if request.inference == "auto" and any(e.kind == "horseshoe" for e in problem.sources):
             request = request._replace(inference="nuts")  # each slope's posterior has two modes
-        sampled = sample_posterior(target, normal, whole, count, request)
+        sampled = sample_posterior(target, normal, request)
     return _posterior(problem, sampled.sites), sampled
 
 
@@ -53,9 +45,8 @@ def _find_mode(
     """Find the mode, fitting the effects' pilots on the way."""
     structure, count = problem.structure, len(problem.training.y)
     kinked = structure.family.name == "asymmetric_laplace"
-    if (
-        kinked
-    ):  # Newton's method needs curvature, so the kink is rounded off until the mode is found
+    # Newton's method needs curvature, so the kink is rounded off until the mode is found.
+    if kinked:
         inputs = inputs._replace(constants={**inputs.constants, "blur": 2 * count ** (-1 / 3)})
 
     if structure.effects:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpyro.infer.util import log_density
 
 from uqreg.arrays import AnyArray, Array, slices
-from uqreg.bayes.structure import Layout
+from uqreg.bayes.structure import Batch, Layout
 
 DRAWS_AT_ONCE = 250
 _CHEAP_ROWS = 512  # their likelihood costs less than one more compilation would
@@ -70,6 +70,14 @@ def _evaluate(model: Model, points: AnyArray, inputs: Any, batch: Any) -> Any:
 
 
 @_jit
+def _mean_gradient(model: Model, points: AnyArray, inputs: Any, batch: Any) -> AnyArray:
+    def mean_density(shift: AnyArray) -> AnyArray:
+        return _evaluate(model, points + shift, inputs, batch)[0].mean()
+
+    return jax.grad(mean_density)(jnp.zeros(model.size))
+
+
+@_jit
 def _sites(model: Model, points: AnyArray, inputs: Any, batch: Any) -> Any:
     return None, _evaluate(model, points, inputs, batch)[1]  # the likelihood is compiled away
 
@@ -83,9 +91,22 @@ class Target:
     """
 
     model: Model
-    inputs: Any
-    batches: Sequence[Any]
-    tick: Callable[[float], None] = field(default=lambda amount: None)
+    rows: int
+    gather: Callable[[slice, int, float], Batch]  # a run of rows, its padded size and its weight
+    tick: Callable[[float], None]
+    inputs: Any = None
+    batches: Sequence[Batch] = ()
+
+    def in_batches(self, size: int) -> "Target":
+        """Copy the rows to the device, in runs of one size."""
+        runs = list(slices(self.rows, size))
+        return replace(
+            self, batches=[jax.device_put(self.gather(r, size, len(runs))) for r in runs]
+        )
+
+    def whole(self) -> "Target":
+        """Put all rows in one batch, as NUTS needs."""
+        return self if len(self.batches) == 1 else self.in_batches(-(-self.rows // 4_096) * 4_096)
 
     def with_inputs(self, inputs: Any) -> "Target":
         """Replace the inputs, copying them to the device once."""
@@ -101,6 +122,13 @@ class Target:
             self.tick(0)
         value, gradient, hessian = (each / len(self.batches) for each in total)
         return float(value), gradient, (hessian + hessian.T) / 2
+
+    def mean_gradient(self, points: Array) -> Array:
+        """Average the log density's gradient over points of shape ``(draws, size)``."""
+        each = (
+            np.asarray(_mean_gradient(self.model, points, self.inputs, b)) for b in self.batches
+        )
+        return np.mean(list(each), axis=0)
 
     def _runs(self, points: Array) -> list[Array]:
         padding = np.repeat(points[:1], -len(points) % DRAWS_AT_ONCE, axis=0)

@@ -32,7 +32,8 @@ class View(NamedTuple):
     def scaled_to(self, variance: Array) -> Array:
         """Rescale each row's deviations so that their squares add up to `variance`."""
         direction = self.deviations + 1e-100  # members that agree exactly still need one
-        return direction * np.sqrt(variance / np.vecdot(direction, direction))[:, None]
+        direction *= np.sqrt(variance / np.vecdot(direction, direction))[:, None]
+        return direction
 
 
 class HeldOut(NamedTuple):

@@ -15,6 +15,7 @@ from uqreg.arrays import LOG_SQRT_2PI, Array, log_sum_exp
 from uqreg.ensemble.blend import HeldOut, View
 from uqreg.ensemble.heads import components, mixture_log_terms
 from uqreg.ensemble.task import FamilyTask, NormalTask
+from uqreg.ensemble.unfamiliar import Unfamiliarity
 from uqreg.predictive.normal import Noise, NormalBlock
 
 # The error of the mean has heavier tails than a normal law, as its size is itself estimated.
@@ -96,10 +97,10 @@ class NormalCalibration:
         # The floor keeps one wild row from setting the scale of all the others.
         return np.log(density.sum(axis=(1, 2)) + 1e-12 / np.sqrt(self.level)) - LOG_SQRT_2PI
 
-    def block(self, view: View, unfamiliar: Array, precision: Array) -> NormalBlock:
+    def block(self, view: View, unfamiliar: Unfamiliarity, precision: Array) -> NormalBlock:
         """Build the posterior of new rows, for a standardised target."""
         epistemic, aleatoric = self.variances(view.spread, view.extras[:, 0])
-        basis = np.hstack([view.scaled_to(epistemic), unfamiliar])
+        basis = unfamiliar.basis(view, epistemic)
         scales = np.sqrt(_ERROR_VARIANCES)[:, None] * np.ones(basis.shape[1])
         centers = np.repeat(view.mean[:, None], len(scales), axis=1)
         return NormalBlock(

@@ -45,5 +45,5 @@ class Committee:
             self.weights.for_numpy(),
             self.network_inputs(inputs, x).astype("f")[None],
         )
-        runs = [forward(weights, bounded[:, run]) for run in slices(len(x), 128)]
+        runs = [forward(weights, bounded[:, run]) for run in slices(len(x), 256)]
         return self.complete(np.concatenate(runs, axis=1), x)

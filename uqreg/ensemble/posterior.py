@@ -13,7 +13,7 @@ from uqreg.ensemble.blend import Blend, View
 from uqreg.ensemble.calibration import FamilyCalibration, MixtureCalibration, NormalCalibration
 from uqreg.ensemble.heads import FamilyHead, FamilyScales
 from uqreg.ensemble.inputs import Inputs
-from uqreg.ensemble.unfamiliar import EmptyStretches, Novelty
+from uqreg.ensemble.unfamiliar import EmptyStretches, Novelty, Unfamiliarity
 from uqreg.posterior import Posterior
 from uqreg.predictive.block import Block, Unknown
 from uqreg.predictive.draws import DrawsBlock
@@ -38,14 +38,14 @@ class _Networks(Posterior):
     def _first_output(self, rows: Rows) -> Array:
         return self.blend.mean(self.inputs, self.inputs.standardised(rows))
 
-    def _evaluate(self, rows: Rows) -> tuple[View, Array, list[Unknown]]:
-        """Return the blend's view, loadings for the rows' unfamiliarity, and unknown effects."""
+    def _evaluate(self, rows: Rows) -> tuple[View, Unfamiliarity, list[Unknown]]:
+        """Return the blend's view, the rows' unfamiliarity, and unknown effects."""
         x = self.inputs.standardised(rows)
         view = self.blend.view(self.inputs, x)
         inflation = self.novelty.inflation(self.inputs.bounded(x))
         added = self._epistemic(view) * inflation * self.blend.curved_share**2
         # No amount of novelty is worth more than the target's own variance.
-        unfamiliar = np.hstack([view.scaled_to(added / (1 + added)), self.stretches.loadings(x)])
+        unfamiliar = Unfamiliarity(added / (1 + added), self.stretches.loadings(x))
         return view, unfamiliar, rows.unknowns(self._first_output)
 
 
@@ -92,7 +92,7 @@ class NormalEnsemble(_Networks):
         )
         if self.mixture is None or view.mixture is None:
             return plain
-        mixed = in_target_units(self.mixture.block(view.mixture, unfamiliar))
+        mixed = in_target_units(self.mixture.block(view.mixture, unfamiliar.basis(view, 0.0)))
         return PooledBlock((plain, mixed), np.array([1 - self.mixture.share, self.mixture.share]))
 
 
@@ -121,7 +121,7 @@ class FamilyEnsemble(_Networks):
     def block(self, rows: Rows) -> Block:
         """Evaluate a run of rows."""
         (view, unfamiliar, unknowns), family = self._evaluate(rows), self.head.family
-        basis = self.scales.unit * np.hstack([view.scaled_to(self._epistemic(view)), unfamiliar])
+        basis = self.scales.unit * unfamiliar.basis(view, self._epistemic(view))
         if family.link_name == "log":
             basis /= (1 + (np.vecdot(basis, basis)[:, None] / _MAX_LINK_SD**2) ** 2) ** 0.25
 

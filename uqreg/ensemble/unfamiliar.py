@@ -5,11 +5,12 @@ Held-out rows cannot measure it, being like the training rows, so it comes from 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import final
+from typing import NamedTuple, final
 
 import numpy as np
 
 from uqreg.arrays import Array
+from uqreg.ensemble.blend import View
 
 _GAPS = 8  # the widest of each input
 _PROBES = 64
@@ -17,6 +18,17 @@ _STEEPNESS = 1.5
 _SAMPLE = 50_000
 _WAVES = 256
 _USUAL = 0.9  # the share of training rows that count as familiar
+
+
+class Unfamiliarity(NamedTuple):
+    """What the two priors add to the error of some rows' means."""
+
+    variance: Array  # (n,) for novelty; it follows the members' deviations
+    loadings: Array  # (n, d) for empty stretches
+
+    def basis(self, view: View, familiar: Array | float) -> Array:
+        """Build the whole error's loadings, given the variance that a `familiar` row would have."""
+        return np.hstack([view.scaled_to(familiar + self.variance), self.loadings])
 
 
 @final

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, ndtri
 
 from uqreg.arrays import TINY, Array, slices
 from uqreg.errors import UqregError, check_fraction
 from uqreg.families import Support
 from uqreg.predictive.block import Block, Moments, Sampler
-from uqreg.predictive.law import Law
+from uqreg.predictive.improvement import improvement
 from uqreg.predictive.totals import TotalBlock
 from uqreg.threads import over_runs
 
@@ -291,7 +290,7 @@ class Predictive:
         ndarray of shape (n,)
             The posterior mean of ``max(true mean - best, 0)``, or of its mirror image.
         """
-        return self._collect(lambda block, _: _improvement(block.mean_law, best, maximize))
+        return self._collect(lambda block, _: improvement(block.mean_law, best, maximize))
 
     def information_gain(self) -> Array:
         """Compute what observing each row would teach about its mean, in nats.
@@ -346,17 +345,3 @@ def _sampler(count: int, random_state: Seed) -> Sampler:
         raise UqregError(f"The number of draws must be a whole number from 1 up; got {count!r}.")
     rng = np.random.default_rng(random_state)  # type: ignore[arg-type]
     return Sampler(int(count), int(rng.integers(2**62)), rng)
-
-
-def _improvement(law: Law, best: float, maximize: bool) -> Array:
-    """Integrate the gain over the normal score of the mean, from where it turns positive."""
-    sign = 1.0 if maximize else -1.0
-    center, _ = law.outline()
-    start = np.clip(sign * ndtri(law.cdf(np.full(len(center), float(best)))), -6.0, 7.0)
-    length = np.minimum(np.maximum(start, 0) + 5, 7.5) - start
-    gain = np.zeros(len(center))
-    for node, weight in zip(*np.polynomial.legendre.leggauss(24), strict=True):
-        score = start + length * (node + 1) / 2
-        passed = np.maximum(sign * (law.quantile(ndtr(sign * score)) - best), 0.0)
-        gain += weight * length / 2 * passed * np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
-    return gain
