@@ -10,26 +10,21 @@ import pandas as pd
 
 from uqreg.errors import UqregError
 
-MISSING: tuple[str, ...] = (
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "nan",
-    "nat",
-    "null",
-    "<na>",
-    "-",
-    "--",
-    "?",
-    ".",
+MISSING = (
+    *("", "na", "n/a", "n.a.", "#n/a", "nan", "nat", "null", "<na>", "\\n"),
+    *("-", "--", "?", ".", "\N{EN DASH}", "\N{EM DASH}"),
 )
-MISSING += ("\N{EN DASH}", "\N{EM DASH}", "\\n")
 _ALSO_MISSING = ("none", "nil", "missing")  # among numbers and dates; as labels they are levels
 
 _CURRENCY = "(?:EUR|USD|GBP|CHF)"
 _DECORATION = f"[$€£¥%\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]|^{_CURRENCY}|{_CURRENCY}$"
+_UNDRESSING = [
+    ("(?i)^true$", "1"),
+    ("(?i)^false$", "0"),
+    (_DECORATION, ""),
+    ("\N{MINUS SIGN}", "-"),
+    (r"^\((.+)\)$|^(.*\d)-$", r"-\1\2"),
+]
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 _NUMBER = {  # by decimal mark; digits may be grouped in threes, or as in India
     mark: r"[+-]?(?:(?:[1-9]\d{0,2}"
@@ -59,24 +54,32 @@ class ColumnFormat:
     levels: tuple[str, ...] = ()  # the spelling to use, whatever the case in a file
 
 
-def stripped(cells: pd.Series) -> pd.Series:
+def stripped(cells: pd.Series, gaps: tuple[str, ...] = MISSING) -> pd.Series:
     """Trim spaces, and mark the usual spellings of a gap as missing."""
     cells = cells.str.strip()
-    return cells.mask(cells.str.lower().isin(MISSING))
+    return cells.mask(cells.str.lower().isin(gaps))
 
 
 def _values(cells: pd.Series) -> pd.Series:
-    cells = stripped(cells)
-    return cells.mask(cells.str.lower().isin(_ALSO_MISSING))
+    return stripped(cells, (*MISSING, *_ALSO_MISSING))
+
+
+def plain_numbers(cells: pd.Series) -> pd.Series | None:
+    """Read the common case, in which every cell is a number as a program writes it, by one cast."""
+    try:
+        numbers = cells.mask(cells == "").astype("float64[pyarrow]").astype(float)
+    except (ValueError, TypeError):
+        return None
+    return numbers if np.isfinite(numbers).sum() == (cells.notna() & (cells != "")).sum() else None
 
 
 def _bare(cells: pd.Series) -> pd.Series:
     """Take off currency, spaces and percent signs; spell minus one way, and true as 1."""
-    cells = cells.str.replace("(?i)^true$", "1", regex=True).str.replace(
-        "(?i)^false$", "0", regex=True
-    )
-    cells = cells.str.replace(_DECORATION, "", regex=True).str.replace("\N{MINUS SIGN}", "-")
-    return cells.str.replace(r"^\((.+)\)$|^(.*\d)-$", r"-\1\2", regex=True)
+    if not cells.str.contains(r"[^-0-9.,]|.-", na=False).any():
+        return cells
+    for pattern, replacement in _UNDRESSING:
+        cells = cells.str.replace(pattern, replacement, regex=True)
+    return cells
 
 
 def sniff(cells: pd.Series) -> ColumnFormat:
@@ -84,6 +87,8 @@ def sniff(cells: pd.Series) -> ColumnFormat:
     values = _values(cells).dropna()
     if values.empty:
         return ColumnFormat("number" if stripped(cells).isna().all() else "label")
+    if plain_numbers(values) is not None and decimal_mark(values.iloc[:50]) == ".":
+        return ColumnFormat("number", ".")
     counts = values.value_counts()
     distinct = counts.index.to_series()
 
@@ -110,7 +115,8 @@ def sniff(cells: pd.Series) -> ColumnFormat:
 
 def decimal_mark(values: pd.Series) -> str:
     """Name the mark that more of the values can only be read with, if there is one."""
-    point, comma = (_bare(values).str.fullmatch(_NUMBER[mark]).sum() for mark in ".,")
+    bare = _bare(values)
+    point, comma = (bare.str.fullmatch(_NUMBER[mark]).sum() for mark in ".,")
     return "" if point == comma else "." if point > comma else ","
 
 
@@ -146,14 +152,9 @@ def _refuse(cells: pd.Series, wrong: pd.Series, problem: str) -> None:
 
 def read_numbers(cells: pd.Series, mark: str, *, plain_points: bool) -> pd.Series:
     """Read numbers. With no `mark`, 1.234 is refused unless `plain_points`, and so is 1,234."""
-    if mark != "," and (mark or plain_points):
-        try:  # the common case, at the speed of one cast
-            numbers = cells.mask(cells == "").astype("float64[pyarrow]").astype(float)
-            if not np.isinf(numbers).any():
-                return numbers
-        except (ValueError, TypeError):
-            pass
     values = _values(cells)
+    if mark != "," and (mark or plain_points) and (numbers := plain_numbers(values)) is not None:
+        return numbers
     bare = _bare(values)
     fits = bare.str.fullmatch(_NUMBER[mark or "."]) | values.isna()
     _refuse(

@@ -10,7 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
+import pyarrow
 
 from uqreg.errors import UqregError, check_choice, listing
 
@@ -133,24 +135,39 @@ def text_frames(lines: Iterator[Line], rows: int) -> Iterator[pd.DataFrame]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise UqregError(f"More than one column is named {listing(repeated)}.")
 
-    lines, width = itertools.chain(top[position + 1 :], lines), len(names)
-    while run := list(itertools.islice(lines, max(1, min(rows, 5_000_000 // width)))):
-        for number, cells in run:
-            if len(cells) < width or "".join(cells[width:]).strip():
-                raise UqregError(
-                    f"Row {number} has {len(cells)} cells but the header has {width}. Mend the "
-                    f"row, or name the separator with --sep."
-                )
-        number, last = run[-1]
-        if last[0].strip(" :").casefold() in _TOTALS and sum(c[0] == last[0] for _, c in run) == 1:
+    width = len(names)
+    lines = (
+        (number, cells if len(cells) == width else _trimmed(number, cells, width))
+        for number, cells in itertools.chain(top[position + 1 :], lines)
+    )
+    lines = (line for line in lines if line[1] != header)  # joined files repeat their header
+    while True:
+        # One flat list: keeping a list for each row makes the garbage collector take over.
+        numbers, flat = list[int](), list[str]()
+        for number, cells in itertools.islice(lines, max(1, min(rows, 5_000_000 // width))):
+            numbers.append(number)
+            flat += cells
+        if not numbers:
+            return
+        first = flat[-width]
+        if first.strip(" :").casefold() in _TOTALS and flat[::width].count(first) == 1:
             raise UqregError(
-                f"Row {number} looks like a summary ({last[0]!r}), not data. Remove it."
+                f"Row {numbers[-1]} looks like a summary ({first!r}), not data. Remove it."
             )
-        body = [(number, cells[:width]) for number, cells in run if cells[:width] != header]
-        if body:  # files that were joined repeat their header
-            numbers, cells_by_row = zip(*body, strict=True)
-            columns = (pd.array(column, dtype=TEXT) for column in zip(*cells_by_row, strict=True))
-            yield pd.DataFrame(dict(zip(names, columns, strict=True)), pd.Index(numbers))
+        text = pyarrow.array(flat, pyarrow.large_string())
+        columns = (text.take(np.arange(at, len(flat), width)) for at in range(width))
+        arrays = (pd.array(column, dtype=TEXT) for column in columns)
+        yield pd.DataFrame(dict(zip(names, arrays, strict=True)), pd.Index(np.array(numbers)))
+
+
+def _trimmed(number: int, cells: list[str], width: int) -> list[str]:
+    """Drop empty cells beyond the header's; refuse any other difference in length."""
+    if len(cells) < width or "".join(cells[width:]).strip():
+        raise UqregError(
+            f"Row {number} has {len(cells)} cells but the header has {width}. Mend the "
+            f"row, or name the separator with --sep."
+        )
+    return cells[:width]
 
 
 def _header_position(rows: list[list[str]]) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -45,11 +46,13 @@ def header_key(name: str) -> str:
 
 def match_names(wanted: Iterable[str], columns: Iterable[str]) -> dict[str, str]:
     """Map columns to the wanted names that they stand for, exactly or but for case and spaces."""
-    wanted, columns, matches = list(wanted), list(columns), {}
+    wanted, columns, matches, others = dict.fromkeys(wanted), set(columns), {}, defaultdict(list)
+    for column in columns - set(wanted):
+        others[header_key(column)].append(column)
     for name in wanted:
-        alike = [c for c in columns if header_key(c) == header_key(name) and c not in wanted]
-        if name in columns or len(alike) == 1:
-            matches[name if name in columns else alike[0]] = name
+        alike = [name] if name in columns else others[header_key(name)]
+        if len(alike) == 1:
+            matches[alike[0]] = name
     return matches
 
 
@@ -182,8 +185,11 @@ def as_inert(frame: pd.DataFrame) -> pd.DataFrame:
     """Put an apostrophe before any text that a spreadsheet would run as a formula."""
 
     def inert(text: pd.Series) -> pd.Series:
-        harmless = text.str.fullmatch("[-+]*[\\d\\s.,'$€£%]*(?:[eE][+-]?\\d+)?")
-        return text.where(~text.str.match(r"\s*[-=+@]|[\t\r]") | harmless, "'" + text)
+        if cells.plain_numbers(text) is not None:
+            return text
+        risky = text[text.str.match(r"\s*[-=+@]|[\t\r]")]
+        risky = risky[~risky.str.fullmatch("[-+]*[\\d\\s.,'$€£%]*(?:[eE][+-]?\\d+)?")]
+        return text.mask(text.isin(risky), "'" + text) if len(risky) else text
 
     columns = [c if (text := _as_text(c)) is None else inert(text) for _, c in frame.items()]
     names = inert(pd.Series(frame.columns, dtype=sheets.TEXT))
