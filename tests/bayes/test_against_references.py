@@ -192,3 +192,13 @@ def test_quantile_regression_agrees_with_statsmodels_whatever_the_noise():
     exact = np.sqrt(0.09 / 2_000) / 0.1755 * np.array([1, 1 / X["x"].std()])
     assert_allclose(table["std_error"], exact, rtol=0.3)
     assert np.mean(y < model.predict(X)) == pytest.approx(0.9, abs=0.01)
+
+
+def test_a_quantile_with_group_effects_is_as_uncertain_as_theory_says():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=2_000), "g": np.arange(2_000) % 8})
+    y = X["x"] + rng.normal(size=8)[X["g"]] + rng.normal(size=2_000)
+    model = BayesianGLM(formula="~ x + (1 | g)", quantile=0.9, random_state=0).fit(X, y)
+    expected = (0.9 * 0.1 / 2_000) ** 0.5 / scipy.stats.norm.pdf(scipy.stats.norm.ppf(0.9))
+    # One sample's curvature is itself uncertain by a fifth; uncorrected, the ratio is near 0.6.
+    assert model.summary().loc["x", "std_error"] == pytest.approx(expected, rel=0.27)

@@ -14,7 +14,7 @@ from uqreg.bayes.exact import fit_exact, gram_matrix, is_exact
 from uqreg.bayes.plan import MEAN, Plan, make_plan
 from uqreg.bayes.posterior import DrawnPosterior, summarise_draws
 from uqreg.bayes.problem import Problem
-from uqreg.bayes.sandwich import correct_quantile_posterior
+from uqreg.bayes.sandwich import correct_quantile_posterior, overcounting
 from uqreg.design.design import Rows, learn_design
 from uqreg.design.formula import parse_formula
 from uqreg.design.table import Table
@@ -53,24 +53,25 @@ class _LinearPredictorModel(BayesianRegressor):
     def _fit(self, training: Training) -> dict[str, Any]:
         family = self._family().adapted_to(training.y)
         training.check_family(family)
-        plan, rng = (
-            make_plan(training, family, self.priors),
-            np.random.default_rng(self.random_state),
-        )
-        weights = training.weights * training.exposure
-        gram = gram_matrix(training, plan, weights)
+        design, plan = training.rows.design, make_plan(training, family, self.priors)
+        rng = np.random.default_rng(self.random_state)
+        gram = gram_matrix(training, plan, training.weights * training.exposure)
         check_rank(plan, gram)
 
-        if self.inference == "auto" and is_exact(plan, training.rows.design):
+        if self.inference == "auto" and is_exact(plan, design):
             exact = fit_exact(training, plan, gram, self.draws, rng)
             coef, statistics = exact.weights @ exact.centers, {}
             posterior: Any = exact
             diagnostics = {"method": "exact", "ess": float(self.draws)}
         else:
-            posterior, (_, diagnostics, statistics) = self._sample(plan, training, rng)
-            check_separation(training, posterior)
-            if isinstance(family, AsymmetricLaplace):
+            posterior, sampled = self._sample(plan, training, rng)
+            if isinstance(family, AsymmetricLaplace) and (design.groups or design.smooths):
+                weights = training.weights / overcounting(posterior, training, family)
+                posterior, sampled = self._sample(plan, replace(training, weights=weights), rng)
+            elif isinstance(family, AsymmetricLaplace):
                 posterior = correct_quantile_posterior(posterior, training, family)
+            _, diagnostics, statistics = sampled
+            check_separation(training, posterior)
             coef = posterior.predictors[MEAN].coef.mean(axis=1)
 
         predictor = plan.predictors[MEAN]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from uqreg.arrays import slices
 from uqreg.bayes.plan import MEAN
@@ -17,12 +18,11 @@ def correct_quantile_posterior(
     """Rescale the coefficients' draws to the sandwich covariance of Yang, Wang and He (2016).
 
     The score of a row has variance ``q (1 - q) / sigma ** 2`` whatever the noise really is, and
-    the posterior covariance estimates the inverse curvature. Columns that share their effect with
-    a group or a smooth keep their posterior, for which that argument does not hold.
+    the posterior covariance estimates the inverse curvature.
     """
     plan, draws = posterior.plan.predictors[MEAN], posterior.predictors[MEAN]
     free = plan.where("normal", "flat", "student_t", "cauchy")
-    if posterior.groups or plan.smooths or not free.any():
+    if not free.any():
         return posterior
 
     score = np.zeros((free.sum(), free.sum()))
@@ -44,3 +44,25 @@ def correct_quantile_posterior(
     coef = draws.coef.copy()
     coef[free] = mean + root @ stretch @ np.linalg.solve(root, deviation)
     return replace(posterior, predictors={**posterior.predictors, MEAN: replace(draws, coef=coef)})
+
+
+def overcounting(posterior: DrawnPosterior, training: Training, family: AsymmetricLaplace) -> float:
+    """Estimate how many times too much the working likelihood makes of each row.
+
+    That is the score's variance over its curvature. Groups and smooths learn their own scales,
+    so they cannot be rescaled afterwards; they are refitted with the weights divided by this.
+    """
+    scores, q = np.empty(len(training.y)), family.quantile
+    for run in slices(len(scores), posterior.run):
+        eta, aux = posterior.block(training.rows[run]).parameters
+        # A different draw for each row, as residuals from the mean fit would pile up at zero.
+        draw = np.arange(run.start, run.stop) % eta.shape[1]
+        scores[run] = (training.y[run] - eta[np.arange(len(eta)), draw]) / aux["sigma"].mean(axis=1)
+    # The bandwidth of Hall and Sheather (1988), for the density of the noise at the quantile.
+    z, count = ndtri(q), training.weights.sum()
+    width = (1.96**2 * 1.5 * np.exp(-(z**2)) / (2 * np.pi * (2 * z**2 + 1)) / count) ** (1 / 3)
+    width = min(width, 0.9 * q, 0.9 * (1 - q))
+    ends = np.quantile(
+        scores, [q - width, q + width], weights=training.weights, method="inverted_cdf"
+    )
+    return float(np.clip(q * (1 - q) * np.ptp(ends) / (2 * width), 0.5, 20))

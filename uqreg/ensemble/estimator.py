@@ -50,7 +50,7 @@ class DeepEnsemble(TableRegressor):
     Attributes
     ----------
     diagnostics_ : dict
-        ``shares`` gives the weight of each kind of network, and of the linear fit.
+        ``shares`` gives the weight of each kind of network, and of the ridge: "linear" or "kernel".
     """
 
     family: str
