@@ -40,7 +40,8 @@ _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _NAMED_MONTH = (
     rf"(?:[A-Za-z]+,? )?(?:{_DAY}[-. ]+{_MONTH}|{_MONTH} {_DAY})[-, ]+\d\d(?:\d\d)?{_TIME}"
 )
-_DATE = f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}"
+_DATE = f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH})"
+_EITHER_NUMBER = f"(?:{'|'.join(_NUMBER.values())})"
 _NEARLY_ALL = 0.6  # of the values; the rest are then stray words, not levels
 
 
@@ -105,7 +106,7 @@ def sniff(cells: pd.Series) -> ColumnFormat:
         return ColumnFormat("date", date_order(distinct))
     bare = _bare(distinct)
     is_code = bare.str.fullmatch(r"\d+").all() and distinct.str.match(r"0\d").any()
-    if not is_code and nearly_all(bare.str.fullmatch("|".join(_NUMBER.values()))):
+    if not is_code and nearly_all(bare.str.fullmatch(_EITHER_NUMBER)):
         return ColumnFormat("number", decimal_mark(distinct))
     spellings = stripped(cells).value_counts().index
     return ColumnFormat(

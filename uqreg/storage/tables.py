@@ -187,7 +187,7 @@ def as_inert(frame: pd.DataFrame) -> pd.DataFrame:
     def inert(text: pd.Series) -> pd.Series:
         if cells.plain_numbers(text) is not None:
             return text
-        risky = text[text.str.match(r"\s*[-=+@]|[\t\r]")]
+        risky = text[text.str.match(r"(?:\s*[-=+@]|[\t\r])")]
         risky = risky[~risky.str.fullmatch("[-+]*[\\d\\s.,'$€£%]*(?:[eE][+-]?\\d+)?")]
         return text.mask(text.isin(risky), "'" + text) if len(risky) else text
 
