@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
-.PHONY: demo test test-slow lint docs
+.PHONY: demo test test-slow test-install lint docs
 
 demo: $(VENV)/.core
 	$(BIN)/uqreg run configs/quickstart.yaml --out results/quickstart
@@ -13,6 +13,15 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(PYTEST) -m slow
+
+# Install the wheel, and then the last commit, into empty environments, and run the demo from each.
+test-install: | $(BIN)/python
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir "$$scratch" .; cd "$$scratch"; \
+	for source in *.whl "git+file://$(CURDIR)"; do \
+		$(PYTHON) -m venv --clear env; env/bin/pip install --quiet "$$source"; \
+		rm -rf results; env/bin/uqreg run quickstart --out results; \
+	done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -107,7 +107,7 @@ def test_the_documented_schema_is_current():
 
 
 def test_a_missing_extra_gives_the_command():
-    with pytest.raises(UqregError, match=r"pip install '.\[peers\]'"):
+    with pytest.raises(UqregError, match=r"pip install 'uqreg\[peers\]'"):
         require("no_such_library", "peers")
 
 

@@ -22,8 +22,7 @@ def require(module: str, extra: str) -> Any:
         return import_module(module)
     except ImportError:
         raise UqregError(
-            f"This needs {module}, from the extra {extra!r}. In uqreg's folder, run: "
-            f"pip install '.[{extra}]'"
+            f"This needs {module}. Install it with: pip install 'uqreg[{extra}]'"
         ) from None
 
 

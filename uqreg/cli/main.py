@@ -1,5 +1,6 @@
 """The ``uqreg`` command. Each command imports what it needs, so that help is instant."""
 
+import io
 import sys
 import warnings
 from pathlib import Path
@@ -263,6 +264,8 @@ def schema() -> None:
 def main() -> None:
     """Run a command. A user's mistake gets one line and exit status 2."""
     seen = set()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name must not fail a finished fit
+        sys.stdout.reconfigure(errors="backslashreplace")
 
     def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
         if str(message) not in seen:
