@@ -97,3 +97,10 @@ def test_rows_outside_training_are_named():
     model = OLS().fit({"x": [1, 2, 3, 4, 5], "g": list("ababa")}, [1, 3, 2, 5, 4])
     reasons = model.outside_training({"x": [3, 9, 0], "g": list("aaz")})
     assert list(reasons) == ["", "x", "x; g"]
+
+
+def test_gaps_that_coincide_are_no_cause_for_a_warning():
+    X = pd.DataFrame({"x": np.sin(np.arange(30)), "g": ["a", "b"] * 15})
+    X.loc[:2] = np.nan
+    summary = OLS().fit(X, np.cos(np.arange(30))).summary()
+    assert np.isfinite(summary.loc[["x", "g[T.b]"], "std_error"]).all()

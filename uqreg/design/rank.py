@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from uqreg.arrays import Array
+from uqreg.design.factors import MISSING_LEVEL
 from uqreg.errors import listing, warn
 
 
@@ -15,8 +16,10 @@ def entangled(row_space: Array) -> Array:
 
 def warn_if_entangled(names: Sequence[str], marked: Array, remedy: str) -> None:
     """Warn about columns that are constant or combinations of each other."""
-    if marked.any():
+    tangled = np.array(names, dtype=object)[marked].tolist()
+    # Columns that mark gaps are ours, and often coincide; that leaves the user's effects alone.
+    if not all(name.endswith(("[missing]", f"{MISSING_LEVEL}]")) for name in tangled):
         warn(
-            f"The effects of {listing(np.array(names)[marked].tolist())} cannot be told apart on "
+            f"The effects of {listing(tangled)} cannot be told apart on "
             f"these rows: the columns are constant, collinear or outnumber the rows. {remedy}"
         )
