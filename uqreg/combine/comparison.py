@@ -99,7 +99,7 @@ def run_trial(
     data, repeats = contest.read(X, y, sample_weight), 1.0
     if test is not None:
         held = contest.read(*(test if isinstance(test, tuple | list) else (test, None)))
-        splits = [(None, None)]
+        splits: list[Any] = [(None, None)]
     else:
         splits = _splits(cv, data, indexable(groups), seed)
         tested = np.concatenate([rows for _, rows in splits])

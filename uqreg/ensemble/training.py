@@ -96,8 +96,8 @@ def train(
     """
     blocks = max(round(schedule.steps / BLOCK), 1)
     position = np.arange(blocks * BLOCK)
-    rates = np.minimum(1 - position / len(position), (position + 1) / BLOCK)
-    rates = np.float32(schedule.speed * _RATE * rates).reshape(blocks, BLOCK)
+    ramp = np.minimum(1 - position / len(position), (position + 1) / BLOCK)
+    rates = (schedule.speed * _RATE * ramp).astype("f").reshape(blocks, BLOCK)
     stages = np.array_split(rates, min(_CHECKPOINTS, blocks))
 
     # Products this small do not gain from a second core, so each partition gets a thread.

@@ -88,7 +88,7 @@ class Ordinal(Family):
     def mean(self, eta: Array, aux: Aux) -> AnyArray:
         return self.lowest + sum(self.link.mean(eta - cut) for cut in self.cuts(aux))
 
-    def var(self, eta: Array, aux: Aux) -> Array:
+    def var(self, eta: Array, aux: Aux) -> AnyArray:
         passed = [self.link.mean(eta - cut) for cut in self.cuts(aux)]
         square = sum((2 * step + 1) * chance for step, chance in enumerate(passed))
         return np.maximum(square - sum(passed) ** 2, 0.0)

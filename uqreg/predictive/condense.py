@@ -36,11 +36,11 @@ def condense(family: Family, eta: Array, aux: Mapping[str, Array], coarseness: A
     positions = np.searchsorted([tier.coarseness for tier in _TIERS], coarseness)
     whole = Mixture(family, np.full((1, 1), 1 / eta.shape[1]), eta, aux)
     laws: dict[int, Law] = {}
-    for position in np.unique(positions):
+    for position in np.unique(positions).tolist():
         rows = np.flatnonzero(positions == position)
         part = whole.take(rows) if len(rows) < len(eta) else whole
         laws[position] = _condense(part, _TIERS[position]) if position < len(_TIERS) else part
-    return Patchwork(laws, positions) if len(laws) > 1 else laws[positions[0]]
+    return Patchwork(laws, positions) if len(laws) > 1 else laws[int(positions[0])]
 
 
 def _condense(whole: Mixture, tier: _Tier) -> Mixture:
