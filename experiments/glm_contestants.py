@@ -163,11 +163,11 @@ def glum(case: Case) -> Callable[[int], Callable[[], Any]]:
 
 
 def main() -> None:
-    """Print the times as JSON. A fit that takes over 20 s is not repeated."""
+    """Print the times as JSON. A fit that takes over a minute is not repeated."""
     case = load(sys.argv[2])
     fit, times = {f.__name__: f for f in (uqreg, numpyro, bambi, glum)}[sys.argv[1]](case), []
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    while len(times) < 2 and sum(times) < 20:
+    while len(times) < 2 and sum(times) < 60:
         start = time.perf_counter()
         ess = fit(len(times))
         times.append(time.perf_counter() - start)
