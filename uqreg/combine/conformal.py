@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, final
 
 import numpy as np
@@ -46,13 +46,33 @@ class Scores:
     model: Array  # which model had not seen the row
     group: Array
 
-    def where(self, mask: Array) -> "Scores":
-        """Keep the marked rows."""
-        return Scores(self.tail[mask], self.weight[mask], self.model[mask], self.group[mask])
+    def _split(self, keys: Array) -> dict[int, "Scores"]:
+        order = np.argsort(keys, kind="stable")
+        values, starts = np.unique(keys[order], return_index=True)
+        return {
+            key: Scores(self.tail[rows], self.weight[rows], self.model[rows], self.group[rows])
+            for key, rows in zip(values.tolist(), np.split(order, starts)[1:], strict=True)
+        }
+
+    # These are kept, so that a run of new rows does not pass over every calibration row.
+    @cached_property
+    def by_group(self) -> dict[int, "Scores"]:
+        """The scores of each group that has any."""
+        return self._split(self.group)
+
+    @cached_property
+    def by_model(self) -> dict[int, "Scores"]:
+        """The scores of each model that has any."""
+        return self._split(self.model)
+
+    @cached_property
+    def running_weight(self) -> Array:
+        """The weight of the first 0, 1, 2, ... rows."""
+        return np.append(0.0, np.cumsum(self.weight))
 
     def weight_up_to(self, tail: Array) -> Array:
         """Add up the weight of the rows that were at least as surprising."""
-        return np.append(0.0, np.cumsum(self.weight))[np.searchsorted(self.tail, tail, "right")]
+        return self.running_weight[np.searchsorted(self.tail, tail, "right")]
 
 
 @final
@@ -67,12 +87,14 @@ class ConformalBlock(PooledBlock):
     def interval(self, level: float) -> tuple[Array, Array]:
         support = self.law.support
         bounds = np.tile([[support.lower], [support.upper]], len(self.group)).astype(float)
-        for group in np.unique(self.group):
-            scores = self.scores.where(self.scores.group == group)
+        for group in np.unique(self.group).tolist():
+            if (scores := self.scores.by_group.get(group)) is None:
+                continue
             # A value is kept if more weight than this was at least as surprising as it would be.
-            needed = (1 - level) * (scores.weight.sum() + self.ratio) - self.ratio + _ROUNDING
+            total = scores.running_weight[-1] + self.ratio
+            needed = (1 - level) * total - self.ratio + _ROUNDING
             rows = np.flatnonzero((self.group == group) & (needed >= 0))
-            if len(rows) and len(scores.tail):
+            if len(rows):
                 laws = [block.law.take(rows) for block in self.blocks]
                 bounds[:, rows] = [_bound(laws, scores, needed[rows], side) for side in (0, 1)]
         return bounds[0], bounds[1]
@@ -81,16 +103,15 @@ class ConformalBlock(PooledBlock):
 @np.errstate(invalid="ignore")
 def _bound(laws: Sequence[Law], scores: Scores, needed: Array, side: int) -> Array:
     """Find the lower (0) or upper (1) end of the values that enough scores vouch for."""
-    at = np.searchsorted(np.cumsum(scores.weight), needed, "right").clip(max=len(scores.tail) - 1)
+    at = np.searchsorted(scores.running_weight[1:-1], needed, "right")
     tail = np.minimum(scores.tail[at], 0.5) * (1 - _ROUNDING)
     ends = np.array([law.quantile(1 - tail if side else tail) for law in laws])
     outer, inner = (ends.max(axis=0), ends.min(axis=0))[:: 1 if side else -1]
-    by_model = [scores.where(scores.model == position) for position in range(len(laws))]
     for _ in range(20 if len(laws) > 1 else 0):  # the models' own ends bracket the answer
         middle = np.where(np.isfinite(outer), (outer + inner) / 2, 0.0)
         tried = (np.ceil if side else np.floor)(middle) if laws[0].support.discrete else middle
-        tails = (_tails(law, tried)[side] * (1 + _ROUNDING) for law in laws)
-        kept = sum(own.weight_up_to(t) for own, t in zip(by_model, tails, strict=True)) > needed
+        tails = [_tails(law, tried)[side] * (1 + _ROUNDING) for law in laws]
+        kept = sum(own.weight_up_to(tails[at]) for at, own in scores.by_model.items()) > needed
         outer = np.where(kept | ~np.isfinite(outer), outer, middle)
         inner = np.where(kept, middle, inner)
     return (np.floor if side else np.ceil)(outer) if laws[0].support.discrete else outer
