@@ -21,10 +21,11 @@ def seconds_to_stop(name: str, rows: int, columns: int, after: int) -> float:
     pressed = time.perf_counter() + after
     threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
-        while True:
+        while time.perf_counter() < pressed + 10:
             model.fit(X, y)
     except KeyboardInterrupt:
         return time.perf_counter() - pressed
+    sys.exit("The interrupt was lost.")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ from uqreg.predictive import Predictive
 from uqreg.predictive.block import Block
 from uqreg.scoring.observations import Observations
 from uqreg.scoring.raw_units import raw_mean
-from uqreg.threads import over_runs
+from uqreg.threads import no_lost_interrupts, over_runs
 
 
 class Regressor(RegressorMixin, BaseEstimator, ABC):
@@ -286,7 +286,8 @@ class TableRegressor(Regressor):
                 f"Weights are frequencies, and these add up to {weights.sum():.3g}: too few rows "
                 f"to leave any degrees of freedom. Scale them to add up to the number of rows."
             )
-        fitted = self._fit(Training.read(rows, target, response, weights))
+        with no_lost_interrupts():
+            fitted = self._fit(Training.read(rows, target, response, weights))
         return self._set_fitted(table, design_=rows.design, response_=response, **fitted)
 
     @each_warning_once()
