@@ -52,7 +52,13 @@ def fitted(case):
     return clone(model).fit(X, y), X, y, rows
 
 
-@pytest.fixture(params=[pytest.param(c, marks=pytest.mark.xdist_group(c)) for c in CASES])
+def marks(case):
+    # A case is fitted once, on one worker. Two-part families take the longest to compile.
+    slow = case.startswith(("net:hurdle", "net:zero")) and case != "net:hurdle_poisson"
+    return [pytest.mark.xdist_group(case), *[pytest.mark.slow] * slow]
+
+
+@pytest.fixture(params=[pytest.param(c, marks=marks(c)) for c in CASES])
 def case(request):
     return request.param
 

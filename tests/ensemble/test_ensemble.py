@@ -148,6 +148,7 @@ def test_a_warm_start_keeps_rows_in_their_folds_and_stays_calibrated():
     assert model.fit(test.X[["x0"]][:50], test.y[:50]).n_features_in_ == 1
 
 
+@pytest.mark.slow
 def test_input_errors_do_not_flatten_the_function():
     rng = np.random.default_rng(0)
     x, grid = rng.normal(size=300), np.linspace(-1.5, 1.5, 13)
@@ -163,7 +164,7 @@ def test_input_errors_do_not_flatten_the_function():
     ("model", "name", "limit"),
     [
         (DeepEnsemble(random_state=0), "concrete", 2.65),
-        (DeepEnsemble(random_state=0), "energy", 0.3),
+        pytest.param(DeepEnsemble(random_state=0), "energy", 0.3, marks=pytest.mark.slow),
         pytest.param(MCDropout(random_state=0), "concrete", 2.93, marks=pytest.mark.slow),
     ],
 )
