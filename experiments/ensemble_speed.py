@@ -88,6 +88,8 @@ def main() -> None:
             "In use",
             pd.DataFrame(run.measure(in_use, table=table) for table in ("concrete", "power")),
         )
+        rows = [run.measure(warm_fit, model="high", table=t) for t in ("concrete", "power")]
+        show("High effort", pd.DataFrame(rows))
         show("A new process", pd.DataFrame([run.measure(separate, model="cold", table="concrete")]))
     if run.wants("large") and not run.quick:
         show(
