@@ -10,7 +10,7 @@ from uqreg import OLS, BayesianGLM, DeepEnsemble, MCDropout, evaluate
 from uqreg.benchmark.peers import GaussianProcess
 from uqreg.benchmark.problems import PROBLEMS
 from uqreg.benchmark.uci import load_uci, standard_splits
-from uqreg.ensemble.folds import Folds, assessed_rows, deal_folds
+from uqreg.ensemble.folds import Folds, assessed_rows, deal_folds, sort_rows
 from uqreg.ensemble.inputs import squashed
 from uqreg.ensemble.kernel import learn_kernel
 from uqreg.ensemble.network import forward, initial_weights
@@ -76,6 +76,14 @@ def test_the_split_is_near_the_truth(name):
     assert 0.86 < np.mean((frame["lower"] < test.y) & (test.y < frame["upper"])) < 0.94
     assert np.median(np.abs(frame["aleatoric_std"] / test.sd - 1)) < 0.15
     assert np.std(frame["mean"] - test.mean) < 0.45 * test.sd.mean()
+
+
+@pytest.mark.parametrize("rows", [1, 2, 30, 500])
+def test_rows_are_sorted_and_their_copies_found(rows):
+    table = np.random.default_rng(rows).choice([0, 1, 2, np.nan], (rows, 4))
+    order, starts = sort_rows(list(table.T))
+    assert order.tolist() == np.lexsort(table.T).tolist()
+    assert starts.tolist() == (~pd.DataFrame(table[order]).duplicated()).tolist()
 
 
 def test_two_modes_are_found():

@@ -1,5 +1,6 @@
 """A committee: ten networks of one recipe, each holding out a fifth of the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import final
 
@@ -22,10 +23,13 @@ class Committee:
     base: Array | None = None  # (d + 1, members) each member's own linear fit
     unit: float = 1.0
 
-    def network_inputs(self, inputs: Inputs, x: Array) -> Array:
-        """Bound and pad standardised columns."""
+    def network_inputs(
+        self, inputs: Inputs, x: Array, check: Callable[[], None] = lambda: None
+    ) -> Array:
+        """Bound and pad standardised columns, calling `check` between runs of rows."""
         bounded = pad(x, self.weights.scale.shape[2])
         for run in slices(len(x), 8_192):
+            check()
             bounded[run, : x.shape[1]] = inputs.bounded(
                 x[run], self.recipe.clip, ranks=self.recipe.ranks
             )

@@ -25,13 +25,25 @@ def _columns(training: Training) -> list[Array]:
     return [*training.rows.values.values(), *training.rows.known.values(), training.y]
 
 
+def sort_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
+    """Order rows as `np.lexsort` does, and mark the first of each set of copies.
+
+    Only rows that are still tied are sorted by the next column, so few columns take any time.
+    """
+    order, tied = np.arange(len(columns[0])), np.arange(len(columns[0]))
+    starts = order == 0
+    for column in reversed(columns):
+        rows = order[tied]
+        order[tied] = rows = rows[np.lexsort((column[rows], np.cumsum(starts[tied])))]
+        after, before = column[rows[1:]], column[rows[:-1]]
+        starts[tied[1:]] |= (after != before) & ~(np.isnan(after) & np.isnan(before))
+        tied = np.flatnonzero(~(starts & np.roll(starts, -1)))
+    return order, starts
+
+
 def distinct_rows(training: Training, least: int) -> Training:
     """Merge copies of a row into its weight, so that they share a fold, and sort by the target."""
-    order = np.lexsort(_columns(training))
-    starts = np.arange(len(order)) == 0
-    for column in _columns(training):
-        after, before = column[order[1:]], column[order[:-1]]
-        starts[1:] |= (after != before) & ~(np.isnan(after) & np.isnan(before))
+    order, starts = sort_rows(_columns(training))
     if (count := starts.sum()) < least:
         raise UqregError(f"Networks need at least {least} distinct rows; got {count} sample(s).")
     weights = np.add.reduceat(training.weights[order], np.flatnonzero(starts))

@@ -143,19 +143,21 @@ class Tournament:
         per_block = share_of_work * training.BLOCK / max(steps, 1)
 
         def run(job: tuple[Bout, np.random.Generator], check: Callable[[], None]) -> Entry:
-            def tick() -> None:
-                check()
-                self.advance(per_block)
-
             with precision(double=isinstance(self.task, FamilyTask)):
-                return self._train(*job, tick)
+                return self._train(*job, check, per_block)
 
         seeds = self.rng.integers(2**62, size=len(bouts))
         return in_threads(run, zip(bouts, map(np.random.default_rng, seeds), strict=True))
 
-    def _train(self, bout: Bout, rng: np.random.Generator, tick: Callable[[], None]) -> Entry:
+    def _train(
+        self, bout: Bout, rng: np.random.Generator, check: Callable[[], None], per_block: float
+    ) -> Entry:
+        def tick() -> None:
+            check()
+            self.advance(per_block)
+
         task, (committee, folds, steps, speed) = self.task, bout
-        x, targets = committee.network_inputs(self.inputs, task.x), dict(task.targets)
+        x, targets = committee.network_inputs(self.inputs, task.x, check), dict(task.targets)
         if committee.base is not None:
             targets["y"] = (
                 targets["y"] - linear(task.x, committee.base.astype("f")).T
