@@ -40,7 +40,8 @@ def plan_budget(effort: str, rows: int, columns: int) -> Budget:
     smooth = Recipe("smooth", (0.03, 0.2), on_ridge=True, sparsity=1.5, decay=0.3 / growth**0.5)
     plain = Recipe("plain", (0.07, 0.5), clip=12.0)
     # The more inputs, the sparser the rows, and the less fine detail they can show.
-    finest = min(3 * growth, max(3.0, 400 / max(columns, 4) ** 2))
+    resolved = 3 * growth * (4 / np.clip(columns, 2, 4)) ** 2
+    finest = float(min(resolved, max(3.0, 400 / max(columns, 4) ** 2)))
     fine = Recipe("fine", (0.1, finest), ranks=growth > 2, decay=0.05)
     waves = int(np.clip(128 // columns - 1, 0, 8 if finest > 9 else 4))
     batch = 128 if rows < 3_000 else 256 if rows < 25_000 else 512
