@@ -76,7 +76,8 @@ class Tournament:
         ]
         if may_mix and isinstance(task, NormalTask) and _wants_mixture(task, held, self.assessed):
             start = next(e for e in [*(e for _, e in ranked), *entries] if e.committee.base is None)
-            mixed = Bout(self._with_mixture(start.committee), start.folds, budget.more_steps)
+            residuals = task.targets["y"][self.assessed] - held.mean
+            mixed = Bout(_with_mixture(start.committee, residuals), start.folds, budget.more_steps)
             bouts = [mixed, *(bout for bout in bouts if bout.folds is not start.folds)]
         bouts = bouts[: 2 * budget.repeats]
         resting = [entry for entry in entries if all(entry.folds is not b.folds for b in bouts)]
@@ -127,16 +128,6 @@ class Tournament:
             committee = replace(committee, base=base, unit=max(error, 1e-9))
         return Bout(committee, folds, self.budget.first_steps)
 
-    def _with_mixture(self, committee: Committee) -> Committee:
-        """Add outputs for a mixture whose components start spread over the target."""
-        weights, y = committee.weights, self.task.targets["y"]
-        centers = np.quantile(y, (np.arange(COMPONENTS) + 0.5) / COMPONENTS)
-        start = np.tile(np.r_[np.zeros(COMPONENTS), centers, -np.ones(COMPONENTS)], (MEMBERS, 1, 1))
-        matrix = np.pad(weights.matrices[-1], ((0, 0), (0, 0), (0, 3 * COMPONENTS)))
-        bias = np.concatenate([weights.biases[-1], start], axis=2, dtype="f")
-        layers = (*weights.matrices[:-1], matrix), (*weights.biases[:-1], bias)
-        return replace(committee, weights=Weights(*weights[:4], *layers))
-
     def _play(self, bouts: Sequence[Bout], share_of_work: float) -> list[Entry]:
         """Train committees side by side."""
         steps = PARTITIONS * sum(bout.steps for bout in bouts)
@@ -181,6 +172,21 @@ class Tournament:
         )
         outputs = outputs_on(self.assessed, weights)
         return Entry(replace(committee, weights=weights), folds, outputs, improving)
+
+
+def _with_mixture(committee: Committee, residuals: Array) -> Committee:
+    """Add outputs for a mixture whose components start at the mean plus quantiles of the noise.
+
+    Components that start flat must follow the mean by trading shares, which is far noisier.
+    """
+    weights, zeros = committee.weights, np.zeros(COMPONENTS)
+    offsets = np.quantile(residuals, (np.arange(COMPONENTS) + 0.5) / COMPONENTS)
+    follows, start = np.r_[zeros, zeros + 1, zeros], np.r_[zeros, offsets, zeros - 1]
+    matrix, bias = weights.matrices[-1], weights.biases[-1]
+    matrix = np.concatenate([matrix, matrix[..., :1] * follows], axis=2, dtype="f")
+    bias = np.concatenate([bias, bias[..., :1] * follows + start], axis=2, dtype="f")
+    layers = (*weights.matrices[:-1], matrix), (*weights.biases[:-1], bias)
+    return replace(committee, weights=Weights(*weights[:4], *layers))
 
 
 def _wants_mixture(task: NormalTask, held: HeldOut, rows: Array) -> bool:
