@@ -38,6 +38,8 @@ def sort_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
         after, before = column[rows[1:]], column[rows[:-1]]
         starts[tied[1:]] |= (after != before) & ~(np.isnan(after) & np.isnan(before))
         tied = np.flatnonzero(~(starts & np.roll(starts, -1)))
+        if not len(tied):
+            break
     return order, starts
 
 
