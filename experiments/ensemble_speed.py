@@ -29,7 +29,8 @@ def warm_fit(model: str, table: str) -> dict[str, float]:
     if model == "NGBoost":
         estimator = build_model(ModelConfig(type="NGBoost"), 0)
     else:
-        estimator = DeepEnsemble(effort=model, random_state=0).fit(X, y)
+        estimator = DeepEnsemble(effort=model, random_state=0)
+        DeepEnsemble(effort="default" if model == "high" else model, random_state=0).fit(X, y)
     seconds, _ = timed(lambda: estimator.fit(X, y))
     return {"seconds": seconds, "nll": -evaluate(estimator, *test)["log_lik"]}
 
@@ -88,8 +89,9 @@ def main() -> None:
             "In use",
             pd.DataFrame(run.measure(in_use, table=table) for table in ("concrete", "power")),
         )
-        rows = [run.measure(warm_fit, model="high", table=t) for t in ("concrete", "power")]
-        show("High effort", pd.DataFrame(rows))
+        if not run.quick:
+            rows = [run.measure(warm_fit, model="high", table=t) for t in ("concrete", "power")]
+            show("High effort", pd.DataFrame(rows))
         show("A new process", pd.DataFrame([run.measure(separate, model="cold", table="concrete")]))
     if run.wants("large") and not run.quick:
         show(
