@@ -54,11 +54,6 @@ def every_estimator(*leave_out):
     return each_estimator(*leave_out, among=ESTIMATORS | OTHERS)
 
 
-def slow(*cases):
-    """Leave these cases of a test to make test-slow."""
-    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
-
-
 def reference(relative):
     """Return a path inside UQREG_DATA, or skip the test."""
     path = Path(os.environ.get("UQREG_DATA", "/nonexistent"), relative)

@@ -52,13 +52,8 @@ def fitted(case):
     return clone(model).fit(X, y), X, y, rows
 
 
-def marks(case):
-    # A case is fitted once, on one worker. Two-part families take the longest to compile.
-    slow = case.startswith(("net:hurdle", "net:zero")) and case != "net:hurdle_poisson"
-    return [pytest.mark.xdist_group(case), *[pytest.mark.slow] * slow]
-
-
-@pytest.fixture(params=[pytest.param(c, marks=marks(c)) for c in CASES])
+# A case is fitted once, on one worker.
+@pytest.fixture(params=[pytest.param(c, marks=pytest.mark.xdist_group(c)) for c in CASES])
 def case(request):
     return request.param
 

@@ -260,9 +260,7 @@ def test_the_pit_of_the_true_count_model_is_uniform():
     assert evaluate(model, X, y)["calibration_error"] < 0.012
 
 
-@pytest.mark.parametrize(
-    "rows", [range(70, 100, 3), pytest.param(range(70, 170), marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("rows", [range(70, 100, 3), range(70, 170)], ids=["some", "all"])
 @every_estimator("ols", "linear", "stack", "conformal")
 def test_one_more_row_does_not_compile_again(make, rows):
     import jax.monitoring
@@ -280,7 +278,6 @@ def test_one_more_row_does_not_compile_again(make, rows):
     assert again == []
 
 
-@pytest.mark.slow
 @every_estimator("dropout")
 def test_a_million_rows_take_under_a_gigabyte(make):
     model, (X, _) = make().fit(*line(500)), line(1_000_000)

@@ -20,7 +20,7 @@ from uqreg import (
 )
 
 CHECKED = [
-    *(ESTIMATORS[name]() for name in ("ols", "linear", "ensemble")),
+    *(ESTIMATORS[name]() for name in ("ols", "linear", "ensemble", "dropout")),
     BayesianGLM(),
     BayesianNonlinear("a + b * x0", start={"a": 1, "b": 1}, inference="laplace"),
     Stack({"ols": OLS(formula="~ 1"), "linear": BayesianLinear()}),
@@ -39,13 +39,6 @@ def expected_failures(estimator):
 @pytest.mark.filterwarnings("ignore::uqreg.errors.UqregWarning")  # their data are often collinear
 @parametrize_with_checks(CHECKED, expected_failed_checks=expected_failures)
 def test_scikit_learn_checks(estimator, check):
-    check(estimator)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::uqreg.errors.UqregWarning")
-@parametrize_with_checks([ESTIMATORS["dropout"]()])
-def test_scikit_learn_checks_on_dropout(estimator, check):
     check(estimator)
 
 

@@ -9,14 +9,14 @@ from numpy.testing import assert_allclose
 from scipy.optimize import curve_fit
 from scipy.special import softmax
 
-from tests.support import reference, slow
+from tests.support import reference
 from uqreg import BayesianNonlinear, UqregError
 
 NIST = [
-    *("BoxBOD", "Gauss1", "MGH09", "MGH10", "Misra1a", "Nelson"),
-    *slow("Bennett5", "Chwirut1", "Chwirut2", "DanWood", "ENSO", "Eckerle4", "Gauss2", "Gauss3"),
-    *slow("Hahn1", "Kirby2", "Lanczos1", "Lanczos2", "Lanczos3", "MGH17", "Misra1b", "Misra1c"),
-    *slow("Misra1d", "Rat42", "Rat43", "Roszman1", "Thurber"),
+    *("Bennett5", "BoxBOD", "Chwirut1", "Chwirut2", "DanWood", "ENSO", "Eckerle4"),
+    *("Gauss1", "Gauss2", "Gauss3", "Hahn1", "Kirby2", "Lanczos1", "Lanczos2"),
+    *("Lanczos3", "MGH09", "MGH10", "MGH17", "Misra1a", "Misra1b", "Misra1c"),
+    *("Misra1d", "Nelson", "Rat42", "Rat43", "Roszman1", "Thurber"),
 ]
 CURVE, START = "y ~ top * (1 - exp(-rate * x))", {"top": 5, "rate": 1}
 

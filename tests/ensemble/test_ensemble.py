@@ -90,6 +90,8 @@ def test_two_modes_are_found():
     train, test = PROBLEMS["two_modes"].draw(800, 0), PROBLEMS["two_modes"].draw(500, 1)
     p = DeepEnsemble(random_state=0).fit(train.X, train.y).predict_dist(test.X)
     assert np.mean(p.logpdf(test.mean + test.sd) - p.logpdf(test.mean)) > 1
+    # The modes pin the mean down as well as least squares with 15 coefficients would.
+    assert np.std(p.mean - test.mean) < np.sqrt(np.mean(test.sd**2) * 15 / 800)
 
 
 @pytest.mark.parametrize("name", ["linear", "pure_noise"])
@@ -156,7 +158,6 @@ def test_a_warm_start_keeps_rows_in_their_folds_and_stays_calibrated():
     assert model.fit(test.X[["x0"]][:50], test.y[:50]).n_features_in_ == 1
 
 
-@pytest.mark.slow
 def test_input_errors_do_not_flatten_the_function():
     rng = np.random.default_rng(0)
     x, grid = rng.normal(size=300), np.linspace(-1.5, 1.5, 13)
@@ -172,8 +173,8 @@ def test_input_errors_do_not_flatten_the_function():
     ("model", "name", "limit"),
     [
         (DeepEnsemble(random_state=0), "concrete", 2.65),
-        pytest.param(DeepEnsemble(random_state=0), "energy", 0.3, marks=pytest.mark.slow),
-        pytest.param(MCDropout(random_state=0), "concrete", 2.93, marks=pytest.mark.slow),
+        (DeepEnsemble(random_state=0), "energy", 0.3),
+        (MCDropout(random_state=0), "concrete", 2.93),
     ],
 )
 def test_accuracy_on_the_first_standard_splits(model, name, limit):
