@@ -148,6 +148,7 @@ class _Team:
                 self._state, moved = _block(
                     self._head, self._state, self._axes, batches, self._constants
                 )
+                jax.block_until_ready(moved)  # or batches pile up, waiting for their turn
                 self._blocks += 1
                 if self._blocks <= 4 or self._blocks % (2 if self._blocks < 20 else 4) == 0:
                     self._axes = optimiser.orthonormalise(moved)  # they soon settle
