@@ -77,6 +77,11 @@ class Family(ABC):
         """Compute the mean of the response."""
         return self.link.mean(eta)
 
+    @property
+    def mean_is_link(self) -> bool:
+        """Whether the link alone gives the mean, whatever the family's parameters are."""
+        return type(self).mean is Family.mean
+
     def parameters(self, y: Array, weights: Array) -> dict[str, Parameter]:
         """Describe the family's own parameters, scaled to a response; the dispersion first."""
         return {}

@@ -209,6 +209,10 @@ class Block(ABC):
         """Bound a new observation."""
         return self.law.interval(level)
 
+    def mean_interval(self, level: float) -> tuple[Array, Array]:
+        """Bound the conditional mean."""
+        return self.mean_law.interval(level)
+
 
 class Summable(Block):
     """A block whose sums of rows can have its own form."""

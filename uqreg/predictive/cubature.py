@@ -1,12 +1,12 @@
 """Predict from a posterior's mean and covariance, where it is narrow and close to normal.
 
 A row then needs only the joint normal law of its linear predictor and the family's ``d``
-parameters. Its ``2 (d + 1)`` cubature points stand in for thousands of draws.
+parameters. Its ``2 d + 3`` cubature points stand in for thousands of draws.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self, final
 
 import numpy as np
@@ -19,16 +19,31 @@ from uqreg.predictive.law import Law
 from uqreg.predictive.mixtures import Mixture
 from uqreg.predictive.quantiles import QuantileLaw
 
-_MOST_COEFFICIENTS = 400  # beyond which the covariance costs as much as the draws
+MOST_COEFFICIENTS = 400  # beyond which the covariance costs as much as the draws
 _LEAST_DRAWS = 3_000  # fewer have noisier quantiles than the bound below allows for
 _MOST_SKEW, _MOST_EXCESS = 0.2, 0.5  # five Monte Carlo errors of normal draws
-_MOST_REACH = 0.3  # of the cubature points, in the logarithm of a parameter
+_MOST_REACH = 0.3  # the sd of a parameter's logarithm, times the root of the number of axes
 # With this sd of the predictor under a link, the mean is within 0.2% of the epistemic sd.
 _MOST_SPREAD = 0.2
 # A normal quantile is up to 0.08 sd from that of 4,000 normal draws. With this ratio of the
 # epistemic sd to the whole, that is 0.5% of the predictive sd.
-_MOST_EPISTEMIC = 0.06
+_MOST_EPISTEMIC_FOR_MEAN = 0.06
+# An observation's quantiles feel the draws' skew by the cube of that ratio: 0.3% of an sd at most.
+_MOST_EPISTEMIC = 0.25
 _SCORES = np.array([-4, -2.576, -1.96, -1.645, -0.8, 0, 0.8, 1.645, 1.96, 2.576, 4])
+
+
+@cache
+def _rule(size: int) -> tuple[Array, Array]:
+    """Give points on the axes of `size` normals, then their centre, with weights.
+
+    Up to three axes, each has its first five moments right.
+    """
+    squared = max(size, 3)
+    axes = np.eye(size) * np.sqrt(squared)
+    points = np.hstack([axes, -axes, np.zeros((size, 1))])
+    weights = np.append(np.full(2 * size, 0.5 / squared), 1 - size / squared)
+    return points[:, weights > 0], weights[weights > 0]
 
 
 @final
@@ -48,7 +63,7 @@ class NormalApproximation:
     def of(cls, coef: Array, aux: Mapping[str, Array]) -> Self | None:
         """Summarise draws along the last axis, unless the parameters are too uncertain."""
         ranges = {name: (v.min(), v.max()) for name, v in aux.items() if np.ptp(v)}
-        if coef.shape[1] < _LEAST_DRAWS or len(coef) > _MOST_COEFFICIENTS:
+        if coef.shape[1] < _LEAST_DRAWS or len(coef) > MOST_COEFFICIENTS:
             return None
         if any(low <= 0 for low, _ in ranges.values()):
             return None
@@ -109,8 +124,11 @@ class Cubature:
 
     @cached_property
     def _points(self) -> FamilyConditional:
-        axes = np.eye(size := self.slopes.shape[1]) * np.sqrt(size)
-        return self._at(np.hstack([axes, -axes])[None])
+        return self._at(_rule(self.slopes.shape[1])[0][None])
+
+    @property
+    def _weights(self) -> Array:
+        return _rule(self.slopes.shape[1])[1]
 
     @cached_property
     def has_moments(self) -> Array:
@@ -120,25 +138,34 @@ class Cubature:
         unit = np.abs(self.center) if self.family.link_name == "inverse" else 1.0
         return self.regular & (np.linalg.norm(self.slopes, axis=1) <= _MOST_SPREAD * unit)
 
-    @property
-    def has_quantiles(self) -> Array:
-        """The rows whose densities and quantiles are accurate too."""
+    def _narrower_than(self, ratio: float) -> Array:
         _, whole, epistemic, _ = self.moments
         if "nu" in self._points.aux:  # a heavy tail inflates the variance, and not the quantiles
-            whole = epistemic + _average(self._points.arguments()[1]["sigma"]) ** 2
-        return self.has_moments & (epistemic <= _MOST_EPISTEMIC**2 * whole)
+            whole = epistemic + self._points.arguments()[1]["sigma"].mean(axis=1) ** 2
+        return self.has_moments & (epistemic <= ratio**2 * whole)
+
+    @property
+    def has_law(self) -> Array:
+        """The rows whose densities and quantiles are accurate too."""
+        return self._narrower_than(_MOST_EPISTEMIC)
+
+    @property
+    def has_mean_law(self) -> Array:
+        """The rows for which even the quantiles of the mean are."""
+        # A change of exposure only scales the mean, so it must not change a row's route.
+        return self._narrower_than(_MOST_EPISTEMIC_FOR_MEAN) & (self.exposure is None)
 
     @cached_property
     def mean(self) -> Array:
         """The mean of each row."""
-        return _average(self._points.mean)
+        return self._points.mean @ self._weights
 
     @cached_property
     @np.errstate(over="ignore", invalid="ignore")
     def moments(self) -> Moments:
         """The mean and the split of the variance."""
-        epistemic = _average((self._points.mean - self.mean[:, None]) ** 2)
-        noise = np.broadcast_to(_average(self._points.var), self.mean.shape)
+        epistemic = (self._points.mean - self.mean[:, None]) ** 2 @ self._weights
+        noise = np.broadcast_to(self._points.var, self._points.mean.shape) @ self._weights
         return Moments.from_parts(self.mean, epistemic, noise)
 
     def take(self, rows: Array) -> Self:
@@ -150,16 +177,10 @@ class Cubature:
 
     def law(self) -> Law:
         """Build the law of a new observation."""
-        eta, aux = self._points.arguments()
-        return Mixture(self.family, np.full((1, 1), 1 / eta.shape[1]), eta, aux)
+        return Mixture(self.family, self._weights[None], *self._points.arguments())
 
     def mean_law(self) -> Law:
         """Follow the conditional mean along the direction in which it rises fastest."""
-        gradient = np.subtract(*np.split(self._points.mean, 2, axis=1))
+        gradient = (self._points.mean - self.mean[:, None]) @ _rule(self.slopes.shape[1])[0].T
         direction = gradient / np.maximum(np.linalg.norm(gradient, axis=1, keepdims=True), TINY)
         return QuantileLaw(_SCORES, self._at(direction[..., None] * _SCORES).mean)
-
-
-def _average(values: Array) -> Array:
-    """Average a short last axis, several times faster than its ``mean``."""
-    return values @ np.full(values.shape[1], 1 / values.shape[1])

@@ -119,7 +119,7 @@ class Pool(Law):
         )
 
     def _pooled(self, logs: list[Array]) -> Array:
-        return log_sum_exp(np.stack(logs, axis=1) + np.log(self.weights))
+        return log_sum_exp(np.stack(logs).T + np.log(self.weights))
 
     def logpdf(self, y: Array) -> Array:
         return self._pooled([law.logpdf(y) for law in self.laws])

@@ -235,7 +235,7 @@ class Predictive:
         lower, upper : ndarray of shape (n,)
         """
         check_fraction("level", level)
-        lower, upper = self.collect(lambda block, _: block.mean_law.interval(level))
+        lower, upper = self.collect(lambda block, _: block.mean_interval(level))
         return lower, upper
 
     def sample(self, n: int, random_state: Seed = None) -> Array:
@@ -284,7 +284,7 @@ class Predictive:
         check_fraction("level", level)
 
         def describe(block: Block, _: slice) -> list[Array]:
-            bounds = (*block.interval(level), *block.mean_law.interval(level))
+            bounds = (*block.interval(level), *block.mean_interval(level))
             mean, *variances = block.moments  # last, as the laws' pass over the draws brings them
             return [mean, *np.sqrt(variances), *bounds]
 

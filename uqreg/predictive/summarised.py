@@ -22,6 +22,14 @@ _TAIL_LEVELS = np.array([0.0005, 0.001, 0.0025])
 _LEVELS = np.concatenate([_TAIL_LEVELS, np.arange(1, 200) / 200, 1 - _TAIL_LEVELS[::-1]])
 
 
+def _quantile_laws(parts: list[tuple[Array, Array]], levels: Array) -> list[tuple[Array, Law]]:
+    """Join rows and their quantiles into one law, or none."""
+    if not parts:
+        return []
+    rows, values = map(np.concatenate, zip(*parts, strict=True))
+    return [(rows, QuantileLaw(ndtri(levels), values))]
+
+
 @final
 @dataclass(frozen=True)
 class SummarisedBlock(Block):
@@ -33,9 +41,11 @@ class SummarisedBlock(Block):
     cubature: Cubature | None
     plain: Array  # (n,) the rows that the cubature describes, having no unknown effects
 
-    def _few_at_a_time(self, marked: Array) -> Iterator[tuple[Array, DrawsBlock]]:
+    def _few_at_a_time(
+        self, marked: Array, cells: int = _CELLS
+    ) -> Iterator[tuple[Array, DrawsBlock]]:
         rows = np.flatnonzero(marked)
-        for part in slices(len(rows), max(1, _CELLS // self.draws)):
+        for part in slices(len(rows), max(1, cells // self.draws)):
             yield rows[part], self.with_draws(rows[part])
 
     @cached_property
@@ -44,7 +54,11 @@ class SummarisedBlock(Block):
 
     @cached_property
     def _simple_laws(self) -> Array:
-        return self.plain & (self.cubature is not None and self.cubature.has_quantiles)
+        return self.plain & (self.cubature is not None and self.cubature.has_law)
+
+    @cached_property
+    def _simple_mean_laws(self) -> Array:
+        return self.plain & (self.cubature is not None and self.cubature.has_mean_law)
 
     @cached_property
     def mean(self) -> Array:
@@ -87,20 +101,21 @@ class SummarisedBlock(Block):
             parts.append((rows, self.cubature.take(rows).law()))
         return join(parts)
 
+    def _mean_law(self, levels: Array) -> Law:
+        """Build a law of the mean that is right at the given levels, at least."""
+        parts = _quantile_laws(self._summaries[2], _LEVELS)
+        if self.cubature is not None and len(rows := np.flatnonzero(self._simple_mean_laws)):
+            parts.append((rows, self.cubature.take(rows).mean_law()))
+        blocks = self._few_at_a_time(self._simple_laws & ~self._simple_mean_laws, 4 * _CELLS)
+        drawn = [(rows, block.mean_quantiles(levels)) for rows, block in blocks]
+        return join(parts + _quantile_laws(drawn, levels))
+
     @cached_property
     def mean_law(self) -> Law:
-        drawn, parts = list(self._summaries[2]), list[tuple[Array, Law]]()
-        if self.cubature is not None and len(rows := np.flatnonzero(self._simple_laws)):
-            if self.cubature.exposure is None:
-                parts.append((rows, self.cubature.take(rows).mean_law()))
-            else:  # or a change of exposure, which only scales the mean, could change its route
-                blocks = self._few_at_a_time(self._simple_laws)
-                drawn += [(own, block.mean_quantiles(_LEVELS)) for own, block in blocks]
-        if drawn:
-            rows, values = map(np.concatenate, zip(*drawn, strict=True))
-            order = np.argsort(rows)
-            parts.append((rows[order], QuantileLaw(ndtri(_LEVELS), values[order])))
-        return join(parts)
+        return self._mean_law(_LEVELS)
+
+    def mean_interval(self, level: float) -> tuple[Array, Array]:
+        return self._mean_law(np.array([1 - level, 1 + level]) / 2).interval(level)
 
     def point(self, quantile: float | None) -> Array:
         if quantile is None:

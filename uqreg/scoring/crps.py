@@ -18,11 +18,13 @@ def crps(law: Law, y: Array) -> Array:
     """Score each row, in the target's units; lower is better."""
     if isinstance(law, StudentLaw) and law.df > 1:
         return law.scale * _student((y - law.center) / law.scale, law.df)
-    low, high = law.quantile(_TAIL), law.quantile(1 - _TAIL)
+    low = law.quantile(_TAIL)
     if not law.support.discrete:
-        return _continuous(law, y, np.minimum(low, y), np.maximum(high, y))
-    inside = np.clip(np.floor(y), low, high)
-    return np.abs(y - inside) + _discrete(law, inside, low, high)
+        return _continuous(law, y, np.minimum(low, y), np.maximum(law.quantile(1 - _TAIL), y))
+    total, wide = _few_counts(law, y, low)
+    if len(wide):
+        total[wide] = _many_counts(law.take(wide), y[wide], low[wide])
+    return total
 
 
 def _student(z: Array, df: float) -> Array:
@@ -48,9 +50,30 @@ def _continuous(law: Law, y: Array, low: Array, high: Array) -> Array:
     return total
 
 
-def _discrete(law: Law, y: Array, low: Array, high: Array) -> Array:
-    """Add up over whole numbers; a wide law is taken in runs, each at its middle."""
-    total = np.zeros(len(y))
+def _few_counts(law: Law, y: Array, low: Array) -> tuple[Array, Array]:
+    """Add up over whole numbers by their masses; also return the rows that this would not end."""
+    total, done = np.maximum(low - y, 0), np.zeros(len(y), dtype=bool)
+    rows = np.flatnonzero(law.outline()[1] < _KNOTS / 8)
+    law, value, below = law.take(rows), low[rows], law.cdf(low)[rows]
+    for _ in range(2 * _KNOTS):
+        if not len(rows):
+            break
+        before = np.clip(y[rows] - value, 0, 1)  # the share of this step that lies below y
+        total[rows] += before * below**2 + (1 - before) * (1 - below) ** 2
+        if (last := below >= 1 - _TAIL).any():
+            total[rows[last]] += np.maximum(y[rows] - value - 1, 0)[last]
+            done[rows[last]], going = True, np.flatnonzero(~last)
+            law, rows, value, below = law.take(going), rows[going], value[going], below[going]
+        value = value + 1
+        below = below + np.exp(law.logpdf(value))
+    return total, np.flatnonzero(~done)
+
+
+def _many_counts(law: Law, y: Array, low: Array) -> Array:
+    """Add up over runs of whole numbers, each at its middle."""
+    high = law.quantile(1 - _TAIL)
+    inside = np.clip(np.floor(y), low, high)
+    total, y = np.abs(y - inside), inside
     rows, start = np.arange(len(y)), low.copy()
     for knot in range(1, 2 * _KNOTS + 2):
         # Runs lengthen to the right, where count laws have their long tail.

@@ -7,8 +7,9 @@ from itertools import combinations
 from typing import final
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from uqreg.arrays import Array, normal_rule
+from uqreg.arrays import Array, normal_rule, row_products
 from uqreg.bayes.glm.gaps import allows_for_gaps
 from uqreg.bayes.glm.smooths import curved_freedom, straight_parts
 from uqreg.bayes.glm.specification import Specification
@@ -36,7 +37,21 @@ class GroupDraws:
         """Compute each row's effect, ``(n, draws)``; zero for a new level."""
         codes = rows.values[self.group.factor]
         columns = rows.matrix(self.group.terms) * (codes >= 0)[:, None]
-        return np.einsum("nk,nkd->nd", columns, self.effects[np.maximum(codes, 0)])
+        size = columns.shape[1]
+        places = size * np.maximum(codes, 0)[:, None] + np.arange(size)
+        effects, starts = (
+            self.effects.reshape(-1, self.effects.shape[2]),
+            size * np.arange(len(codes) + 1),
+        )
+        return (
+            csr_array((columns.ravel(), places.ravel(), starts), (len(codes), len(effects)))
+            @ effects
+        )
+
+    def level_columns(self, rows: Rows) -> Array:
+        """Build the design matrix of all levels' effects, ``(n, levels * k)``."""
+        marks = rows.values[self.group.factor][:, None] == np.arange(len(self.effects))
+        return row_products(marks, rows.matrix(self.group.terms))
 
     def of_new_levels(self, rows: Rows) -> Iterator[Unknown]:
         """Describe the effects of new levels as draws from the population."""
