@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from itertools import batched
 
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
@@ -63,3 +64,9 @@ def over_chunks[R](work: Callable[[slice], R], length: int, size: int) -> list[R
         return [work(rows) for rows in chunks]
     with single_threaded_blas():
         return in_threads(lambda rows, _: work(rows), chunks)
+
+
+def streamed_chunks[R](work: Callable[[slice], R], length: int, size: int) -> Iterator[R]:
+    """Do as `over_chunks`, for results too large to hold more than a few of."""
+    for batch in batched(slices(length, size), 3 * _cores(), strict=False):
+        yield from over_chunks(lambda at, batch=batch: work(batch[at.start]), len(batch), 1)

@@ -33,7 +33,7 @@ def _normal_scores(count: int) -> Array:
 
 
 def _pick(values: Array, draws: Array) -> Array:
-    return values if values.shape[1] == 1 else values[:, draws]
+    return values if values.shape[1] == 1 else values.take(draws, axis=1)
 
 
 def _order_statistics(values: Array, positions: Array) -> Array:
@@ -69,9 +69,13 @@ class FamilyConditional(Conditional):
             eta, aux = self.family.expose(eta, aux, self.exposure[:, None])
         return self.family.clip(eta), aux
 
+    @cached_property
+    def _plain_arguments(self) -> tuple[Array, Aux]:
+        return self.arguments()
+
     def _average(self, compute: Callable[[Array, Aux], Array], nodes: int = 9) -> Array:
         if self.spread is None:
-            return compute(*self.arguments())
+            return compute(*self._plain_arguments)
         terms = (w * compute(*self.arguments(z)) for z, w in zip(*normal_rule(nodes), strict=True))
         return sum(terms, np.zeros(1))
 
@@ -208,7 +212,9 @@ class DrawsBlock(Block):
     def draw(self, sampler: Sampler) -> Conditional:
         draws = self._order(sampler)
         unknowns = [each._replace(spread=_pick(each.spread, draws)) for each in self.unknowns]
-        eta = self.eta[:, draws] + sampler.effects(unknowns, len(self.eta))
+        eta = self.eta.take(draws, axis=1)
+        if unknowns:
+            eta += sampler.effects(unknowns, len(eta))
         aux = {name: _pick(values, draws) for name, values in self.aux.items()}
         spread = None if self.spread is None else _pick(self.spread, draws)
         return FamilyConditional(self.family, eta, aux, self.exposure, spread)

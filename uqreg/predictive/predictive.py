@@ -16,9 +16,9 @@ from uqreg.predictive.block import Block, Moments, Sampler, Seed, Summable
 from uqreg.predictive.improvement import improvement
 from uqreg.predictive.raw_units import RawBlock, Transform
 from uqreg.predictive.totals import drawn_totals, exact_totals
-from uqreg.threads import over_chunks
+from uqreg.threads import over_chunks, streamed_chunks
 
-_SAMPLE_CELLS = 2_000_000  # rows times draws held at once
+_SAMPLE_CELLS = 500_000  # rows times draws held at once
 
 
 class Predictive:
@@ -72,8 +72,14 @@ class Predictive:
 
     def blocks(self, draws: int = 1) -> Iterator[tuple[slice, Block]]:
         """Evaluate the chunks in turn, each small enough to hold `draws` draws for every row."""
-        size = max(1, min(self.chunk_size, _SAMPLE_CELLS // draws))
-        return ((rows, self._block(rows)) for rows in slices(len(self), size))
+        return ((rows, self._block(rows)) for rows in slices(len(self), self._rows_for(draws)))
+
+    def _rows_for(self, draws: int) -> int:
+        return max(1, min(self.chunk_size, _SAMPLE_CELLS // draws))
+
+    def _map_blocks[R](self, compute: Callable[[Block, slice], R], draws: int) -> Iterator[R]:
+        size = self._rows_for(draws)
+        return streamed_chunks(lambda rows: compute(self._block(rows), rows), len(self), size)
 
     def collect(self, compute: Callable[[Block, slice], Any]) -> Array:
         """Join the results of every block along their last axis."""
@@ -367,7 +373,7 @@ class Predictive:
             return Predictive(
                 partial(_rows_of, exact, len(names)), pd.Index(names), self.chunk_size
             )
-        totals = drawn_totals(self.blocks, codes, self._moments, self.support, sampler)
+        totals = drawn_totals(self._map_blocks, codes, self.support, sampler)
         return Predictive(totals.__getitem__, pd.Index(names), max(1, _SAMPLE_CELLS // draws))
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import final
+from functools import cached_property, partial
+from typing import Any, final
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,8 +16,9 @@ from uqreg.predictive.law import Law
 from uqreg.predictive.mixtures import Empirical, normal_mixture
 
 type Blocks = Callable[[int], Iterable[tuple[slice, Block]]]  # small enough for so many draws
+type MapBlocks = Callable[[Callable[[Block, slice], Any], int], Iterable[Any]]  # likewise
 
-_TRIAL_DRAWS = 128
+_TRIAL_DRAWS, _USUAL_DRAWS = 128, 4_000
 _REUSES = 5  # noise is drawn so many times for each posterior draw, at most
 _MANY_ROWS = 1_000  # beyond which the error that rows share leads, and more noise adds little
 # A sum's noise is taken as a gamma law if no single row's reaches this share of the sum's sd.
@@ -42,36 +43,53 @@ def exact_totals(blocks: Blocks, codes: Array) -> Summable | None:
     return total
 
 
+def _of_chunk(sampler: Sampler, rows: slice) -> Sampler:
+    """Give a chunk its own stream of noise, so that threads may take chunks in any order."""
+    return replace(sampler, rng=sampler.shared(sampler.count, rows.start, rows.stop))
+
+
+def _trial(sampler: Sampler, block: Block, rows: slice) -> tuple[Array, int]:
+    """Describe each row by its mean, noise, third cumulant, largest error and ceiling."""
+    sampler = _of_chunk(replace(sampler, count=_TRIAL_DRAWS), rows)
+    given, (mean, _, _, noise) = block.draw(sampler), block.moments
+    errors = given.sample(sampler.rng) - given.mean
+    third, largest = (errors * errors * errors).mean(axis=1), np.abs(errors).max(axis=1)
+    columns = np.broadcast_arrays(mean, noise, third, largest, given.ceiling)
+    return np.array(columns), block.draw_count
+
+
 def drawn_totals(
-    blocks: Blocks, codes: Array, moments: Moments, support: Support, sampler: Sampler
+    map_blocks: MapBlocks, codes: Array, support: Support, sampler: Sampler
 ) -> TotalBlock:
     """Draw the sum of each label. Noise is drawn row by row only where one row can matter."""
-    mean, noise = np.bincount(codes, moments.mean), np.bincount(codes, moments.aleatoric_var)
-    trial = replace(sampler, count=_TRIAL_DRAWS)
-    third, largest, ends = np.zeros(len(mean)), np.zeros(len(mean)), np.zeros((2, len(mean)))
-    for rows, block in blocks(_TRIAL_DRAWS):
-        given = block.draw(trial)
-        errors = given.sample(sampler.rng) - given.mean
-        np.add.at(third, codes[rows], (errors * errors * errors).mean(axis=1))
-        np.maximum.at(largest, codes[rows], np.abs(errors).max(axis=1))
-        np.add.at(ends[0], codes[rows], support.lower)
-        np.add.at(ends[1], codes[rows], np.minimum(support.upper, given.ceiling))
-        count = min(sampler.count, max(block.draw_count, -(-sampler.count // _REUSES)))
+    # A posterior may hold all its draws of a row, however few are taken.
+    trials, counts = zip(*map_blocks(partial(_trial, sampler), _USUAL_DRAWS), strict=True)
+    *cumulants, errors, ceilings = np.hstack(trials)
+    mean, noise, third = (np.bincount(codes, values) for values in cumulants)
+    sizes, largest = np.bincount(codes), np.zeros(len(mean))
+    np.maximum.at(largest, codes, errors)
+    ends = np.array([sizes * support.lower, np.bincount(codes, ceilings.clip(max=support.upper))])
     by_row = ~((largest < _LARGEST_TERM * np.sqrt(noise)) & np.isfinite(noise))
 
+    count = min(sampler.count, max(counts[-1], -(-sampler.count // _REUSES)))
     shared, reuses = replace(sampler, count=count, balanced=True), -(-sampler.count // count)
-    if by_row.any() and np.bincount(codes)[by_row].min() > _MANY_ROWS:
+    if by_row.any() and sizes[by_row].min() > _MANY_ROWS:
         reuses = 1
+
+    def add_up(block: Block, rows: slice) -> tuple[Array, Array, Array | float, Array | float]:
+        (present, members), own = _members(codes[rows]), _of_chunk(shared, rows)
+        given, variances, observed = block.draw(own), 0.0, 0.0
+        if not by_row[present].all():
+            variances = members @ np.broadcast_to(given.var, (members.shape[1], count))
+        if by_row[present].any():
+            observed = np.hstack([members @ given.sample(own.rng) for _ in range(reuses)])
+        return present, members @ given.mean, variances, observed
+
     means, variances = np.zeros((2, len(mean), count))
     observed = np.zeros((len(mean), reuses * count))
-    for rows, block in blocks(count):
-        (present, members), given = _members(codes[rows]), block.draw(shared)
-        means[present] += members @ (own := given.mean)
-        if not by_row[present].all():
-            variances[present] += members @ np.broadcast_to(given.var, own.shape)
-        if by_row[present].any():
-            sums = [members @ given.sample(sampler.rng) for _ in range(reuses)]
-            observed[present] += np.hstack(sums)
+    for present, *sums in map_blocks(add_up, count):
+        for total, part in zip((means, variances, observed), sums, strict=True):
+            total[present] += part
     means, variances = np.tile(means, reuses), np.tile(variances, reuses)
     for label in np.flatnonzero(~by_row):
         errors = _standard_gamma(third[label] / noise[label] ** 1.5, means.shape[1], sampler.rng)
