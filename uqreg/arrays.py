@@ -55,6 +55,12 @@ def mean_and_sd(values: Array, weights: Array) -> tuple[Any, Any]:
     return values[0] + shift, np.sqrt(weights @ deviations / total)
 
 
+def average_ranks(values: Array) -> Array:
+    """Rank a vector from 1, sharing ties. Importing SciPy's would slow every first fit."""
+    ordered = np.sort(values)
+    return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right") + 1) / 2
+
+
 def row_products(left: Array, right: Array) -> Array:
     """Multiply every column of `left` by every column of `right`, the latter varying fastest."""
     product = left[:, :, None] * right[:, None, :]

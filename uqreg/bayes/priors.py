@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
-import scipy.stats
+import scipy  # loads scipy.stats on first use, which takes half a second
 
 from uqreg.arrays import TINY, AnyArray, Array
 from uqreg.errors import UqregError, check_choice, unknown
@@ -34,37 +34,39 @@ def _at_zero(*arguments: Any) -> tuple[Any, ...]:
     return *arguments[:-1], 0.0, arguments[-1]
 
 
-_stats = scipy.stats
+def _law(name: str, arguments: Callable[..., tuple[Any, ...]] = _same) -> Callable[..., Any]:
+    """Make a log density from one of SciPy's, given how to put our arguments in its order."""
+    return lambda x, *ours: getattr(scipy.stats, name).logpdf(x, *arguments(*ours))
+
+
 # A half distribution is the whole one on a range that starts at zero.
 _KINDS = {
-    "normal": _Kind(("mean", "sd"), "Normal", _same, _stats.norm.logpdf),
-    "student_t": _Kind(("df", "center", "scale"), "StudentT", _same, _stats.t.logpdf),
-    "cauchy": _Kind(("center", "scale"), "Cauchy", _same, _stats.cauchy.logpdf),
-    "laplace": _Kind(("center", "scale"), "Laplace", _same, _stats.laplace.logpdf),
-    "half_normal": _Kind(("scale",), "Normal", _at_zero, _stats.norm.logpdf, 0.0),
-    "half_cauchy": _Kind(("scale",), "Cauchy", _at_zero, _stats.cauchy.logpdf, 0.0),
-    "half_student_t": _Kind(("df", "scale"), "StudentT", _at_zero, _stats.t.logpdf, 0.0),
-    "exponential": _Kind(
-        ("rate",), "Exponential", _same, lambda x, r: _stats.expon.logpdf(x, 0, 1 / r), 0.0
-    ),
+    "normal": _Kind(("mean", "sd"), "Normal", _same, _law("norm")),
+    "student_t": _Kind(("df", "center", "scale"), "StudentT", _same, _law("t")),
+    "cauchy": _Kind(("center", "scale"), "Cauchy", _same, _law("cauchy")),
+    "laplace": _Kind(("center", "scale"), "Laplace", _same, _law("laplace")),
+    "half_normal": _Kind(("scale",), "Normal", _at_zero, _law("norm"), 0.0),
+    "half_cauchy": _Kind(("scale",), "Cauchy", _at_zero, _law("cauchy"), 0.0),
+    "half_student_t": _Kind(("df", "scale"), "StudentT", _at_zero, _law("t"), 0.0),
+    "exponential": _Kind(("rate",), "Exponential", _same, _law("expon", lambda r: (0, 1 / r)), 0.0),
     "gamma": _Kind(
-        ("shape", "rate"), "Gamma", _same, lambda x, k, r: _stats.gamma.logpdf(x, k, 0, 1 / r), 0.0
+        ("shape", "rate"), "Gamma", _same, _law("gamma", lambda k, r: (k, 0, 1 / r)), 0.0
     ),
     "inverse_gamma": _Kind(
         ("shape", "scale"),
         "InverseGamma",
         _same,
-        lambda x, k, s: _stats.invgamma.logpdf(x, k, 0, s),
+        _law("invgamma", lambda k, s: (k, 0, s)),
         0.0,
     ),
     "lognormal": _Kind(
         ("mean", "sd"),
         "LogNormal",
         _same,
-        lambda x, m, s: _stats.lognorm.logpdf(x, s, 0, np.exp(m)),
+        _law("lognorm", lambda m, s: (s, 0, np.exp(m))),
         0.0,
     ),
-    "beta": _Kind(("a", "b"), "Beta", _same, _stats.beta.logpdf, 0.0, 1.0),
+    "beta": _Kind(("a", "b"), "Beta", _same, _law("beta"), 0.0, 1.0),
 }
 FLAT = ("flat", "uniform")
 SPARSE: Final = ("horseshoe", "lasso")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, final
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from uqreg.arrays import Array, mean_and_sd
 from uqreg.errors import UqregError

@@ -8,10 +8,8 @@ from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri, ndtri_exp
-from scipy.stats import rankdata, skew
-from sklearn.ensemble import RandomForestRegressor
 
-from uqreg.arrays import LOG_SQRT_2PI, Array, slices
+from uqreg.arrays import LOG_SQRT_2PI, Array, average_ranks, slices
 from uqreg.design.far_cells import far_cells
 from uqreg.design.training import Training
 from uqreg.ensemble.calibration import constants as tuned
@@ -43,7 +41,7 @@ class QuickRidge:
     def inputs(self) -> tuple[Array, Kernel | None]:
         """All rows' inputs, and a kernel for the target's normal scores."""
         training, at = self.training, self.sample
-        scores = ndtri((rankdata(training.rate) - 0.5) / len(training.y))
+        scores = ndtri((average_ranks(training.rate) - 0.5) / len(training.y))
         split = partial(Validation.of_rows(training).coding_splits, self.rng)
         x = squashed(learn_encoder(training.rows, training.weights, scores, split)[1], 6.0)
         return x, learn_kernel(x[at], scores[at], np.ones(len(at)))
@@ -68,11 +66,17 @@ class QuickRidge:
         return ridge, sd, weights @ log_lik / len(z)
 
 
+def _skew(y: Array) -> float:
+    return np.mean(((y - y.mean()) / (y.std() or 1.0)) ** 3)
+
+
 def without_gross_targets(training: Training, rng: np.random.Generator) -> Training:
     """Leave out a few targets that stand far apart from the rest, unless inputs foretell them."""
     far = far_cells(training.rate)
     if not far.any() or np.average(far, weights=training.weights) > tuned.MOST_GROSS:
         return training
+    from sklearn.ensemble import RandomForestRegressor  # slow to import, and seldom needed
+
     quick = QuickRidge(training, rng)
     rows = np.union1d(quick.sample, np.flatnonzero(far)[: _QUICK_ROWS // 10])
     forest = RandomForestRegressor(60, max_features=0.5, oob_score=True, random_state=0)
@@ -99,7 +103,7 @@ def _sides(y: Array, support: Support) -> Array:
 def _choose_scale(quick: QuickRidge, support: Support) -> LogScale:
     """Compare shifted logarithms by held-out likelihood, as Box and Cox (1964) do with powers."""
     y, at = quick.training.y, quick.sample
-    if len(y) < _LEAST_ROWS or np.ptp(y) < 1e-9 * abs(y[0]) or skew(y) < tuned.LEAST_SKEW:
+    if len(y) < _LEAST_ROWS or np.ptp(y) < 1e-9 * abs(y[0]) or _skew(y) < tuned.LEAST_SKEW:
         return LogScale()
     side, weights = _sides(y, support), quick.training.weights[at]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-import scipy.stats
+import scipy
 
 from uqreg.arrays import Array
 from uqreg.errors import listing

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
-from uqreg.arrays import TINY, Array
+from uqreg.arrays import TINY, Array, average_ranks
 from uqreg.bayes.glm.specification import Predictor
 from uqreg.design.design import Design
 from uqreg.design.factors import Number
@@ -38,7 +37,7 @@ def curved_freedom(values: Array, sd: Array) -> Array:
     Given `sd`, that is the trace of the smoother matrix: `k` minus the posterior variance of the
     coefficients over their prior one. Regressing on the draws of `sd` gives both moments.
     """
-    powers = np.vander(ndtri((rankdata(sd) - 0.5) / len(sd)), 3)
+    powers = np.vander(ndtri((average_ranks(sd) - 0.5) / len(sd)), 3)
 
     def given_sd(draws: Array) -> Array:
         return powers @ np.linalg.lstsq(powers, draws)[0]

@@ -1,8 +1,8 @@
 """Find the groups and the time that a table has, whether or not the user named them."""
 
 import numpy as np
-from scipy.stats import rankdata
 
+from uqreg.arrays import average_ranks
 from uqreg.design.design import Rows
 from uqreg.design.factors import Number
 from uqreg.design.training import Training
@@ -77,7 +77,7 @@ def warn_of_correlated_neighbours(training: Training, posterior: Posterior) -> N
     for name, category in rows.design.categories.items():
         if len(category.levels) >= MANY_GROUPS and np.mean(np.diff(rows.values[name]) == 0) > 0.4:
             return  # this label marks the neighbours, so new groups will be recognised
-    ranks = rankdata(y[at] - posterior.point(rows)) / len(at) - 0.5
+    ranks = average_ranks(y[at] - posterior.point(rows)) / len(at) - 0.5
     correlation = np.mean((ranks[1:] * ranks[:-1])[pairs]) / (np.mean(ranks**2) + 1e-12)
     if correlation > max(_CORRELATION, _STANDARD_ERRORS / np.sqrt(pairs.sum())):
         warn(
