@@ -19,6 +19,7 @@ from uqreg.ensemble.selection.kernel import Kernel, learn_kernel
 from uqreg.ensemble.selection.ridge import RidgeFit, fit_ridge
 from uqreg.families import Support
 from uqreg.predictive.warp import LogScale, TargetWarp
+from uqreg.threads import in_threads
 
 _LEAST_ROWS = 20  # to choose a scale
 _QUICK_ROWS, _EM_STEPS = 1_500, 5
@@ -115,7 +116,8 @@ def _choose_scale(quick: QuickRidge, support: Support) -> LogScale:
     above = y[y > y.min()] - y.min()
     units = np.geomspace(y.std(), np.quantile(above, 0.01), 7)
     scales = [LogScale(), *(LogScale(float(y.min()), float(y.max()), float(u)) for u in units)]
-    scores = np.array([log_lik(scale) for scale in scales])
+    first = log_lik(scales[0])  # alone, as it learns the kernel that the rest share
+    scores = np.array([first, *in_threads(lambda scale, _: log_lik(scale), scales[1:])])
     # The mean is safest on the raw scale, so the mildest scale that is nearly the best is taken.
     best = scales[np.argmax(scores > scores.max() - tuned.SCALE_TOLERANCE)]
     # The largest values, which decide the mean, stay on a straight scale for the same reason.

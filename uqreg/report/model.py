@@ -16,6 +16,7 @@ from uqreg.scoring.metrics import summarise
 
 _MOST_EFFECTS = 6
 _MOST_ROWS = 2_000  # averaged over; more would change the effects by less than their errors
+_CURVE_ROWS = 300  # each is predicted at every point of every curve
 _SHUFFLED_CELLS = 40_000  # rows times features
 
 
@@ -44,8 +45,8 @@ def model_page(
     if len(strongest := influence.index[:_MOST_EFFECTS]):
         figure, axes = panels(len(strongest))
         for feature, ax in zip(strongest, axes, strict=True):
-            plots.effect(model, frame, feature, ax=ax)
-        rows = f"all {count:,} rows" if count == len(frame) else f"{len(frame):,} of the rows"
+            plots.effect(model, frame[:_CURVE_ROWS], feature, ax=ax)
+        rows = f"all {count:,} rows" if count <= _CURVE_ROWS else f"{_CURVE_ROWS} of the rows"
         caption = f"Averaged over {rows}, with 90% epistemic bands: associations, not causes."
         table = overview(model, frame, list(strongest), level=0.9, group_effects="average")
         tables = [frame_table(f"Average effects on {target}, with 90% intervals", table)]
