@@ -101,3 +101,18 @@ def test_the_origin_of_a_number_does_not_shrink_its_products(terms):
     ours, ols = (each(formula=f"y ~ {terms}").fit(data) for each in (BayesianLinear, OLS))
     expected = ols.predict_dist(data)
     assert np.abs((ours.predict(data) - expected.mean) / expected.epistemic_std).max() < 0.25
+
+
+def test_the_origin_of_a_number_does_not_shrink_its_slopes_by_group():
+    rng, g, years = np.random.default_rng(0), np.arange(240) // 12, np.arange(240) % 12 - 5.5
+    y = rng.normal(rng.normal(size=20)[g] + rng.normal(0, 0.2, 20)[g] * years, 0.5)
+    model = BayesianLinear(formula="y ~ year + (1 + year | g)", random_state=0)
+    frames, sds = [], []
+    for origin in (0, 2010):
+        model.fit({"g": g, "year": years + origin, "y": y})
+        frames.append(model.predict_dist({"g": [0, 99], "year": [origin + 7] * 2}).to_frame())
+        sds.append(model.summary()["estimate"][["sd(g)", "sd(year|g)"]].to_numpy())
+    assert np.abs(frames[1] - frames[0]).max(axis=None) < 0.05
+    assert sds[1] == pytest.approx([2010 * sds[0][1], sds[0][1]], rel=0.03)
+    again = model.set_params(priors=model.priors_).fit({"g": g, "year": years + 2010, "y": y})
+    assert again.summary()["estimate"]["sd(g)"] == pytest.approx(sds[1][0])

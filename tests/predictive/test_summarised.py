@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.support import AUX, family_named
+from uqreg import BayesianGLM
 from uqreg.families import FAMILIES
 from uqreg.predictive.cubature import NormalApproximation
 from uqreg.predictive.draws import DrawsBlock
@@ -58,3 +59,26 @@ def test_results_are_within_half_a_percent_of_an_sd_of_those_from_all_draws(name
         else:
             assert (law.cdf(ends - 0.005 * sd) <= level).all()
             assert (law.cdf(ends + 0.005 * sd) >= level).all()
+
+
+@pytest.mark.parametrize("link", ["log", "inverse"])
+def test_a_model_with_groups_predicts_as_all_its_draws_do(link):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.uniform(-1, 1, 1_000), "g": rng.integers(25, size=1_000)}
+    data["y"] = rng.gamma(4, np.exp(0.2 * data["x"] + rng.normal(0, 0.15, 25)[data["g"]]) / 4)
+    formula = "y ~ x + (1 | g)"
+    model = BayesianGLM(family="gamma", link=link, formula=formula, random_state=0).fit(data)
+    predictive = model.predict_dist({"x": np.linspace(-1, 1, 26), "g": np.arange(26)})
+    summary = predictive.block(slice(None))
+    drawn = summary.with_draws(np.arange(26))
+    assert summary._simple_laws.sum() > 10
+    assert not summary._simple_laws[-1]
+    means = np.quantile(drawn.family.mean(*drawn.parameters), [0.05, 0.95], axis=1)
+    pairs = [
+        (summary.mean, drawn.mean),
+        (summary.mean_interval(0.9), means),
+        (summary.mean_law.interval(0.9), means),
+        (summary.interval(0.9), drawn.interval(0.9)),
+    ]
+    for ours, expected in pairs:
+        assert (np.abs(np.subtract(ours, expected)) < 0.005 * np.sqrt(drawn.moments.var)).all()

@@ -49,7 +49,7 @@ def _predictor_priors(
         local = PriorVector.of(f"local({name})", [(kind, _LOCAL_PRIORS[kind])] * count, 0.0)
         effects.append(Effect(name, kind, count, 1, sd, local=local, widths=widths))
     for group in sorted(predictor.groups, key=lambda each: len(design.levels(each))):
-        name, names = _effect_name(predictor, group, design), predictor.scale_names(group, design)
+        name, names = _effect_name(predictor, group, design), predictor.prior_names(group, design)
         correlations = f"cor({predictor.prefix}{group.name})"
         lkj = specification.priors[correlations] if group.correlated and names[1:] else None
         levels, sd = len(design.levels(group)), scales(name, names)
@@ -107,7 +107,7 @@ def model_rows(
             columns[f"{each.kind}(coef)"] = matrix[:, predictor.where(each.kind)]
         for group in predictor.groups:
             name = _effect_name(predictor, group, rows.design)
-            columns[name] = rows.matrix(group.terms)
+            columns[name] = rows.matrix(group.terms) @ predictor.group_to_raw(group)
             levels[name] = rows.values[group.factor].astype(np.int32)
     measured = measured_in(measured, chosen)
     return Batch(training.y[chosen], weights, dict(rows.known), columns, levels, measured)
@@ -138,8 +138,11 @@ def read_draws(
             scalars[predictor.scale_name(smooth)] = sites[predictor.scale_name(smooth)][0]
         for group in predictor.groups:
             name = _effect_name(predictor, group, design)
-            effects = np.ascontiguousarray(sites[name])
-            groups.append(GroupDraws(group, effects, sites[f"root({name})"][0]))
-            scalars |= zip(predictor.scale_names(group, design), sites[f"sd({name})"], strict=True)
+            effects, root, sd = sites[name], sites[f"root({name})"][0], sites[f"sd({name})"]
+            if (to_raw := predictor.group_to_raw(group))[0, 1:].any():
+                effects, root = to_raw @ effects, np.tensordot(to_raw, root, 1)
+                sd = np.linalg.norm(root, axis=1)
+            groups.append(GroupDraws(group, np.ascontiguousarray(effects), root))
+            scalars |= zip(predictor.scale_names(group, design), sd, strict=True)
         predictors.append(PredictorDraws(coef, tuple(smooths), tuple(groups)))
     return DrawnPosterior(specification, tuple(predictors), scalars)

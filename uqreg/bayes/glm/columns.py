@@ -11,7 +11,7 @@ from uqreg.design.factors import Number
 from uqreg.design.terms import Product, Terms
 from uqreg.design.training import Training
 
-_FAR_FROM_ZERO = 2.0  # in deviations; products of a nearer number are not nearly collinear
+FAR_FROM_ZERO = 2.0  # in deviations; products of a nearer number are not nearly collinear
 _SHUFFLED_ROWS, _MOST_COLUMNS = 4_000, 1_000
 
 
@@ -59,7 +59,7 @@ def origin_factors(rows: Rows, terms: Terms) -> Array:
     far = {
         source
         for name, factor in factors.items()
-        if isinstance(factor, Number) and abs(factor.mean) > _FAR_FROM_ZERO * factor.sd
+        if isinstance(factor, Number) and abs(factor.mean) > FAR_FROM_ZERO * factor.sd
         for source in reads[name]
     }
     involved = set[str]().union(

@@ -1,13 +1,13 @@
 """A GLM in the user's terms: its family, its predictors and every prior, given or by default."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, final
 
 import numpy as np
 
 from uqreg.arrays import Array
-from uqreg.bayes.glm.columns import describe_columns, origin_factors
+from uqreg.bayes.glm.columns import FAR_FROM_ZERO, describe_columns, origin_factors
 from uqreg.bayes.priors import SPARSE, GivenPriors, Prior, apart_from
 from uqreg.design.design import Design, Group, Rows
 from uqreg.design.smooth import Smooth
@@ -45,6 +45,8 @@ class Predictor:
     smooths: tuple[Smooth, ...] = ()
     groups: tuple[Group, ...] = ()
     shrinkage: tuple[Shrinkage, ...] = ()
+    # By a group's position, what is subtracted from its columns while it is fitted.
+    group_centers: Mapping[int, Array] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -80,6 +82,19 @@ class Predictor:
         columns = group.terms.column_names(design.factors)
         varying = ["" if column == INTERCEPT else f"{column}|" for column in columns]
         return [f"sd({self.prefix}{each}{group.name})" for each in varying]
+
+    def prior_names(self, group: Group, design: Design) -> list[str]:
+        """Name the standard deviations that have priors."""
+        names = self.scale_names(group, design)
+        if self.groups.index(group) in self.group_centers:
+            names[0] = f"sd({self.prefix}{CENTERED}|{group.name})"
+        return names
+
+    def group_to_raw(self, group: Group) -> Array:
+        """Return the ``(k, k)`` map from a group's fitted effects to those of its raw columns."""
+        matrix = np.eye(sum(group.terms.sizes))
+        matrix[0] -= self.group_centers.get(self.groups.index(group), 0.0)
+        return matrix
 
     @property
     def is_centered(self) -> bool:
@@ -139,6 +154,7 @@ def specify(training: Training, family: Family, user_priors: object) -> Specific
         zeros = replace(zeros, groups=tuple(group for group in design.groups if group.on_zeros))
         predictors += [zeros] if zeros.names or zeros.smooths or zeros.groups else []
 
+    predictors = [_with_group_centers(training, each, given) for each in predictors]
     for predictor in predictors:
         curve, level = _curve_size(family, scale), scale.unit
         if predictor.parameter:
@@ -255,6 +271,22 @@ def _parameter_predictor(
     return Predictor(parameter, terms, names, mean, priors, _smooths_in(design, terms))
 
 
+def _with_group_centers(training: Training, predictor: Predictor, given: GivenPriors) -> Predictor:
+    """Centre the slopes of numbers far from zero, unless the user has a prior for the raw ones.
+
+    With ``(1 + year | g)``, the intercepts at year 0 are huge and follow from the slopes. No
+    default prior for them allows that, so the slopes would be shrunk to nothing.
+    """
+    centers = {}
+    for at, group in enumerate(predictor.groups):
+        own = given.get(f"sd({predictor.prefix}{group.name})")
+        if group.correlated and group.terms.has_intercept and not own:
+            mean, sd, _ = describe_columns(training, group.terms)
+            if (far := np.abs(mean) > FAR_FROM_ZERO * sd).any():
+                centers[at] = far * mean
+    return replace(predictor, group_centers=centers)
+
+
 def _group_priors(
     training: Training,
     predictor: Predictor,
@@ -263,7 +295,7 @@ def _group_priors(
     unit: float,
     given: GivenPriors,
 ) -> dict[str, Prior]:
-    names = predictor.scale_names(group, training.rows.design)
+    names = predictor.prior_names(group, training.rows.design)
     if not 1 <= len(names) <= MAX_GROUP_COLUMNS:
         raise UqregError(
             f"A group term takes 1 to {MAX_GROUP_COLUMNS} columns; the one for {group.name} "
