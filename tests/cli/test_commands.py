@@ -191,3 +191,27 @@ def test_a_quantile_of_a_transformed_response_is_in_the_raw_units(run):
     out = pd.read_csv("out.csv")
     assert_allclose(out["quantile"], np.exp(uqreg.load("model").predict(out)))
     assert (out["price"] < out["quantile"]).mean() == pytest.approx(0.9, abs=0.05)
+
+
+def test_rows_without_a_target_are_left_aside_and_counted(run):
+    data = pd.read_csv("houses.csv")
+    data.assign(price=data["price"].mask(data.index < 7)).to_csv("some.csv", index=False)
+    data[7:].to_csv("rest.csv", index=False)
+    assert "7 rows that have no value" in run("fit some.csv --target price --model ols --out a")
+    run("fit rest.csv --target price --model ols --out b")
+    assert_allclose(uqreg.load("a").coef_, uqreg.load("b").coef_)
+    lines = run("score a some.csv").splitlines()
+    lines.remove("Leaving aside 7 rows that have no value of 'price'.")
+    assert lines == run("score a rest.csv").splitlines()
+    data.assign(price=np.nan).to_csv("none.csv", index=False)
+    assert "No row has a value" in run("score a none.csv", status=2)
+    assert "No row has a value" in run("fit none.csv --target price --out c", status=2)
+
+
+def test_fit_says_when_its_intervals_miss_on_held_out_rows(run):
+    rng, day = np.random.default_rng(0), np.arange(300)
+    data = {"day": day, "x": rng.normal(size=300), "y": rng.normal(size=300) * 1.02**day}
+    pd.DataFrame(data).to_csv("growing.csv", index=False)
+    line = "fit growing.csv --target y --model ols --out a"
+    assert "too narrow" in run(f"{line} --time day")
+    assert "too narrow" not in run(line)

@@ -30,7 +30,7 @@ def blocks(name, spread, skewed=False):
         )
 
     normal = NormalApproximation.of(coef, aux)
-    cubature = normal and normal.rows(family, matrix, known)
+    cubature = normal and normal.rows(family, [matrix], known, {})
     return SummarisedBlock(with_draws, 16, 4_000, cubature, np.ones(16, bool)), with_draws(
         np.arange(16)
     )
@@ -61,13 +61,23 @@ def test_results_are_within_half_a_percent_of_an_sd_of_those_from_all_draws(name
             assert (law.cdf(ends + 0.005 * sd) >= level).all()
 
 
-@pytest.mark.parametrize("link", ["log", "inverse"])
-def test_a_model_with_groups_predicts_as_all_its_draws_do(link):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "gamma"},
+        {"family": "gamma", "link": "inverse"},
+        {"family": "gaussian", "noise_formula": "~ x"},
+        {"family": "hurdle_gamma", "noise_formula": "~ x"},
+    ],
+    ids=str,
+)
+def test_groups_and_further_predictors_predict_as_all_their_draws_do(options):
     rng = np.random.default_rng(0)
-    data = {"x": rng.uniform(-1, 1, 1_000), "g": rng.integers(25, size=1_000)}
+    data = {"x": rng.uniform(-1, 1, 2_000), "g": rng.integers(25, size=2_000)}
     data["y"] = rng.gamma(4, np.exp(0.2 * data["x"] + rng.normal(0, 0.15, 25)[data["g"]]) / 4)
-    formula = "y ~ x + (1 | g)"
-    model = BayesianGLM(family="gamma", link=link, formula=formula, random_state=0).fit(data)
+    if "hurdle" in options["family"]:
+        data["y"] *= rng.random(2_000) < 0.6 + 0.2 * data["x"]
+    model = BayesianGLM(formula="y ~ x + (1 | g)", random_state=0, **options).fit(data)
     predictive = model.predict_dist({"x": np.linspace(-1, 1, 26), "g": np.arange(26)})
     summary = predictive.block(slice(None))
     drawn = summary.with_draws(np.arange(26))
@@ -82,3 +92,14 @@ def test_a_model_with_groups_predicts_as_all_its_draws_do(link):
     ]
     for ours, expected in pairs:
         assert (np.abs(np.subtract(ours, expected)) < 0.005 * np.sqrt(drawn.moments.var)).all()
+
+
+def test_a_row_with_a_gap_keeps_the_error_of_its_fill_on_a_large_table():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=5_000)
+    data = {"x": np.where(rng.random(5_000) < 0.2, np.nan, x), "z": x + rng.normal(size=5_000)}
+    model = BayesianGLM(family="poisson", random_state=0).fit(data, rng.poisson(np.exp(2 + x / 2)))
+    # Given z, the variance of x is a half, which makes the mean lognormal.
+    predictive = model.predict_dist({"x": [np.nan], "z": [0.0]})
+    mean = np.exp(2 + 1 / 16)
+    assert predictive.std[0] == pytest.approx((mean + mean**2 * np.expm1(1 / 8)) ** 0.5, rel=0.05)

@@ -215,7 +215,6 @@ def complete_numbers(table: Table, name: str, role: str, grades: tuple[str, ...]
     if values is None:
         values = table.numbers(name)
     if np.isnan(values).any():
-        raise UqregError(
-            f"The {role} {name!r} is missing (NaN) in {table.rows_named(np.isnan(values))}."
-        )
+        rows = table.rows_named(np.isnan(values))
+        raise UqregError(f"The {role} {name!r} is missing (NaN) in {rows}. Leave those out.")
     return values

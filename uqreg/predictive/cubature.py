@@ -1,10 +1,10 @@
 """Predict from a posterior's mean and covariance, where it is narrow and close to normal.
 
-A row then needs only the joint normal law of its linear predictor and the family's ``d``
-parameters. Its ``2 d + 3`` cubature points stand in for thousands of draws.
+A row then needs only the joint normal law of its ``m`` linear predictors and the family's ``d``
+parameters. About ``2 (m + d)`` cubature points stand in for thousands of draws.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Self, final
@@ -13,13 +13,13 @@ import numpy as np
 
 from uqreg.arrays import TINY, Array
 from uqreg.families import Family
+from uqreg.families.ranges import shifted
 from uqreg.predictive.block import Moments
 from uqreg.predictive.draws import FamilyConditional
 from uqreg.predictive.law import Law
 from uqreg.predictive.mixtures import Mixture
 from uqreg.predictive.quantiles import QuantileLaw
 
-MOST_COEFFICIENTS = 400  # beyond which the covariance costs as much as the draws
 _LEAST_DRAWS = 3_000  # fewer have noisier quantiles than the bound below allows for
 _MOST_SKEW, _MOST_EXCESS = 0.2, 0.5  # five Monte Carlo errors of normal draws
 _MOST_REACH = 0.3  # the sd of a parameter's logarithm, times the root of the number of axes
@@ -63,7 +63,7 @@ class NormalApproximation:
     def of(cls, coef: Array, aux: Mapping[str, Array]) -> Self | None:
         """Summarise draws along the last axis, unless the parameters are too uncertain."""
         ranges = {name: (v.min(), v.max()) for name, v in aux.items() if np.ptp(v)}
-        if coef.shape[1] < _LEAST_DRAWS or len(coef) > MOST_COEFFICIENTS:
+        if coef.shape[1] < _LEAST_DRAWS:
             return None
         if any(low <= 0 for low, _ in ranges.values()):
             return None
@@ -83,60 +83,82 @@ class NormalApproximation:
         own = loadings[:size, :size]
         return cls(mean[size:], loadings[size:], irregular, mean[:size], own, ranges, fixed)
 
-    def rows(self, family: Family, matrix: Array, known: Mapping[str, Array]) -> Cubature:
-        """Evaluate a design matrix, with its offset, exposure and trials."""
-        size, loadings = len(self.log_aux), self.loadings.T @ matrix.T
-        own = np.sqrt(np.einsum("kn,kn->n", loadings[size:], loadings[size:]))
-        center = matrix @ self.coef + known.get("offset", 0.0)
+    def rows(
+        self,
+        family: Family,
+        matrices: Sequence[Array],
+        known: Mapping[str, Array],
+        moved: Mapping[str, tuple[float, float]],
+    ) -> Cubature:
+        """Evaluate the design matrix of the mean, then one for each `moved` parameter."""
+        size, count, start = len(self.log_aux), len(matrices[0]), 0
+        center, regular = np.empty((count, len(matrices))), np.ones(count, dtype=bool)
+        slopes, axes = np.zeros((*center.shape, size + len(matrices))), list[Array]()
+        for at, matrix in enumerate(matrices):
+            span = slice(start, start := start + matrix.shape[1])
+            loadings = self.loadings[span].T @ matrix.T
+            center[:, at], slopes[:, at, :size] = matrix @ self.coef[span], loadings[:size].T
+            own = loadings[size:]
+            for column, axis in enumerate(axes, size):  # Gram-Schmidt, for each row
+                slopes[:, at, column] = np.einsum("kn,kn->n", own, axis)
+                own = own - slopes[:, at, column] * axis
+            slopes[:, at, size + at] = norm = np.sqrt(np.einsum("kn,kn->n", own, own))
+            if matrices[at + 1 :]:
+                axes.append(own / np.maximum(norm, TINY))
+            if self.irregular[span].any():  # half of a row's sd brings an eighth of their skew
+                variance = np.vecdot(slopes[:, at], slopes[:, at])
+                regular &= matrix**2 @ self.irregular[span] ** 2 <= variance / 4
+        center[:, 0] += known.get("offset", 0.0)
+        reach = np.linalg.norm(slopes[:, 1:], axis=2) * np.sqrt(slopes.shape[2])
+        regular &= (reach <= _MOST_REACH).all(axis=1)
         trials = {"trials": known["trials"][:, None]} if "trials" in known else {}
-        slopes = np.vstack([loadings[:size], own]).T
-        regular = np.ones(len(center), dtype=bool)
-        if self.irregular.any():  # half of a row's sd brings an eighth of their skew
-            regular = matrix**2 @ self.irregular**2 <= np.vecdot(slopes, slopes) / 4
-        return Cubature(self, family, center, slopes, regular, known.get("exposure"), trials)
+        return Cubature(self, family, center, slopes, regular, known.get("exposure"), trials, moved)
 
 
 @final
 @dataclass(frozen=True)
 class Cubature:
-    """Rows whose predictor is ``center + slopes @ z``, for ``d + 1`` independent normals."""
+    """Rows whose predictors are ``center + slopes @ z``, for ``d + m`` independent normals."""
 
     normal: NormalApproximation
     family: Family
-    center: Array  # (n,)
-    slopes: Array  # (n, d + 1)
+    center: Array  # (n, m) the mean's first
+    slopes: Array  # (n, m, d + m)
     regular: Array  # (n,) whether that is close to the truth
     exposure: Array | None
     known: Mapping[str, Array]  # arguments of the family, of shape (n, 1)
+    moved: Mapping[str, tuple[float, float]]  # the bounds of what each other predictor moves
 
     def _at(self, points: Array) -> FamilyConditional:
-        """Evaluate points that broadcast to ``(n, d + 1, k)``."""
+        """Evaluate points that broadcast to ``(n, d + m, k)``."""
         normal = self.normal
-        eta = self.center[:, None] + np.einsum("nj,njk->nk", self.slopes, points)
-        values = np.exp(normal.log_aux[:, None] + normal.aux_loadings @ points[:, :-1])
+        eta, *shifts = self.center.T[..., None] + np.einsum("nij,njk->ink", self.slopes, points)
+        own = points[:, : len(normal.log_aux)]
+        values = np.exp(normal.log_aux[:, None] + normal.aux_loadings @ own)
         aux = {
             name: values[:, at].clip(*bounds)
             for at, (name, bounds) in enumerate(normal.ranges.items())
         }
-        return FamilyConditional(
-            self.family, eta, {**aux, **normal.fixed, **self.known}, self.exposure
-        )
+        aux |= {**normal.fixed, **self.known}
+        for (name, bounds), shift in zip(self.moved.items(), shifts, strict=True):
+            aux[name] = shifted(aux[name], shift, *bounds)
+        return FamilyConditional(self.family, eta, aux, self.exposure)
 
     @cached_property
     def _points(self) -> FamilyConditional:
-        return self._at(_rule(self.slopes.shape[1])[0][None])
+        return self._at(_rule(self.slopes.shape[2])[0][None])
 
     @property
     def _weights(self) -> Array:
-        return _rule(self.slopes.shape[1])[1]
+        return _rule(self.slopes.shape[2])[1]
 
     @cached_property
     def has_moments(self) -> Array:
         """The rows whose mean and variances are accurate. The exposure plays no part in that."""
         if self.family.link_name == "identity":
             return self.regular
-        unit = np.abs(self.center) if self.family.link_name == "inverse" else 1.0
-        return self.regular & (np.linalg.norm(self.slopes, axis=1) <= _MOST_SPREAD * unit)
+        unit = np.abs(self.center[:, 0]) if self.family.link_name == "inverse" else 1.0
+        return self.regular & (np.linalg.norm(self.slopes[:, 0], axis=1) <= _MOST_SPREAD * unit)
 
     def _narrower_than(self, ratio: float) -> Array:
         _, whole, epistemic, _ = self.moments
@@ -173,7 +195,7 @@ class Cubature:
         exposure = None if self.exposure is None else self.exposure[rows]
         known = {name: values[rows] for name, values in self.known.items()}
         arrays = self.center[rows], self.slopes[rows], self.regular[rows]
-        return Cubature(self.normal, self.family, *arrays, exposure, known)
+        return Cubature(self.normal, self.family, *arrays, exposure, known, self.moved)
 
     def law(self) -> Law:
         """Build the law of a new observation."""
@@ -181,6 +203,6 @@ class Cubature:
 
     def mean_law(self) -> Law:
         """Follow the conditional mean along the direction in which it rises fastest."""
-        gradient = (self._points.mean - self.mean[:, None]) @ _rule(self.slopes.shape[1])[0].T
+        gradient = (self._points.mean - self.mean[:, None]) @ _rule(self.slopes.shape[2])[0].T
         direction = gradient / np.maximum(np.linalg.norm(gradient, axis=1, keepdims=True), TINY)
         return QuantileLaw(_SCORES, self._at(direction[..., None] * _SCORES).mean)

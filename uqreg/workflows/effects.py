@@ -72,6 +72,8 @@ def effects_of_file(
         model, path, dialect, scoring=scoring, also=[*by, *weights], optional=[*at, *labels]
     )
     rows = pd.concat([chunk.values for chunk in chunks])
+    if scoring:
+        rows = rows.dropna(subset=model.response_.name)
     X = model_input(model, rows)
     fitted = FittedModel.on(model, X)
     options: dict[str, Any] = {"level": asked.level, "group_effects": asked.group_effects}

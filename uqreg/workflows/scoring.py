@@ -16,6 +16,7 @@ from uqreg.scoring.forecast import forecast
 from uqreg.scoring.rules import Rule
 from uqreg.tables.files import Dialect
 from uqreg.workflows.saved_model import model_chunks, model_input, own_spelling
+from uqreg.workflows.training_file import without_target
 
 MAX_PARTS = 1_000
 _MOST_PERIODS = 24
@@ -36,11 +37,15 @@ def score_file(model: Regressor, path: Path, dialect: Dialect, by: str | None = 
     if model.target_models():
         raise UqregError("This model has several targets; score it with uqreg.evaluate in Python.")
     name, also, keys = type(model).__name__, own_spelling(model, [by] if by else []), []
-    chunks: dict[str, list[pd.DataFrame]] = {}
+    chunks, target, unlabelled = dict[str, list[pd.DataFrame]](), model.response_.name, 0
     for seed, (_, values, _) in enumerate(
         model_chunks(model, path, dialect, scoring=True, also=also)
     ):
-        X, y = model_input(model, values), values[model.response_.name]
+        labelled = values[values[target].notna()]
+        unlabelled += len(values) - len(labelled)
+        if labelled.empty:
+            continue
+        X, y = model_input(model, labelled), labelled[target]
         forecasts = {name: forecast(model, X)}
         with warnings.catch_warnings():  # the model has said it already
             warnings.simplefilter("ignore", UqregWarning)
@@ -49,13 +54,16 @@ def score_file(model: Regressor, path: Path, dialect: Dialect, by: str | None = 
         observed = model.read_observations(X, y)
         for key, each in forecasts.items():
             chunks.setdefault(key, []).append(metrics.score_rows(each, observed, rule, seed))
-        keys += [values[column] for column in also]
+        keys += [labelled[column] for column in also]
+    if not chunks:
+        raise UqregError(f"No row has a value of {target!r}.")
+    notes = [without_target(unlabelled, target)] if unlabelled else []
     scored = {key: pd.concat(each) for key, each in chunks.items()}
     overall = metrics.tabulate(scored, BASELINE, rule)
     overall = overall if model.formats_ else overall.drop(index=BASELINE)
-    findings = [_verdict("Overall", scored[name], tests=1)]
+    findings = [coverage_verdict("Overall", scored[name])]
     if by is None:
-        return FileScores(overall, None, [findings[0] or _FINE])
+        return FileScores(overall, None, [*notes, findings[0] or _FINE])
     positions = scored[name].groupby(_parts(pd.concat(keys)), observed=True, dropna=False).indices
     if len(positions) > MAX_PARTS:
         raise UqregError(f"{by!r} has {len(positions):,} values; --by takes up to {MAX_PARTS:,}.")
@@ -63,9 +71,9 @@ def score_file(model: Regressor, path: Path, dialect: Dialect, by: str | None = 
     for part, at in positions.items():
         own = {key: each.iloc[at] for key, each in scored.items()}
         rows[str(part)] = {"rows": len(at), **metrics.tabulate(own, BASELINE, rule).loc[name]}
-        findings.append(_verdict(f"For {by} {part}", own[name], tests=len(positions)))
+        findings.append(coverage_verdict(f"For {by} {part}", own[name], tests=len(positions)))
     parts = pd.DataFrame(rows.values(), pd.Index(list(rows), name=by))
-    return FileScores(overall, parts, [each for each in findings if each] or [_FINE])
+    return FileScores(overall, parts, notes + ([each for each in findings if each] or [_FINE]))
 
 
 def _parts(column: pd.Series) -> pd.Series:
@@ -82,7 +90,7 @@ def _parts(column: pd.Series) -> pd.Series:
     return column
 
 
-def _verdict(subject: str, rows: pd.DataFrame, tests: int) -> str:
+def coverage_verdict(subject: str, rows: pd.DataFrame, tests: int = 1) -> str:
     """Say whether coverage is off by more than chance, at 1% over all the `tests`."""
     count, covered, limit = len(rows), int(rows["covered"].sum()), 0.01 / tests
     said = f"{subject}, the 90% intervals hold {covered / count:.0%} of the {count:,} values"

@@ -19,6 +19,7 @@ from uqreg.errors import UqregError, UqregWarning
 from uqreg.estimator import Regressor
 from uqreg.report.tables import score_table, to_text
 from uqreg.workflows.candidates import SLOW, choose_candidates
+from uqreg.workflows.scoring import coverage_verdict
 from uqreg.workflows.training_file import TrainingFile
 
 _MOST_ROWS_FOR_FOLDS = 5_000
@@ -170,7 +171,9 @@ class Selection:
         why = "it has the highest held-out log-likelihood"
         if name != scores.idxmax():
             why = f"it is the simplest within {_NOT_WORTH_IT} nats of the best held-out score"
-        return name, f"Chose {name}: {why}. {_against_ols(self.table().loc[name])}"
+        sentences = [f"Chose {name}: {why}.", _against_ols(self.table().loc[name])]
+        sentences.append(coverage_verdict("On held-out rows", self.rows(name)))
+        return name, " ".join(sentences).strip()
 
     def fit(self, name: str) -> tuple[Regressor, bool]:
         """Fit a candidate for the model file; also tell whether there was time for all rows."""

@@ -68,6 +68,10 @@ def read_training_file(
     doubtful = [n for n in wanted if n not in named and _IDENTIFIER.fullmatch(n)]
     formats = {n: ColumnFormat("label") if n in doubtful else None for n in wanted}
     frame, found = read_file(path, dialect, formats)
+    if (unlabelled := frame[target].isna()).all():
+        raise UqregError(f"No row has a value of {target!r}.")
+    if unlabelled.any():
+        say(without_target(int(unlabelled.sum()), target))
 
     identifiers = [
         n for n in wanted if n not in named and _identifies(frame[n], found[n], n in doubtful)
@@ -90,10 +94,17 @@ def read_training_file(
     margins = [n for n in doubtful if n.startswith("Unnamed: ") and frame[n].isna().all()]
     used = [name for name in wanted if name not in identifiers + margins]
     dates = [n for n in used if found[n].kind == "date" and n not in (target, *roles)]
+    frame = frame[~unlabelled]
     if not dependence and (time := _time_among(frame[dates])):
         say(f"Taking {time!r} as the time; --time none scores on shuffled rows instead.")
         given = {"time": time}
     return TrainingFile(frame[used], target, {name: found[name] for name in used}, given)
+
+
+def without_target(count: int, target: str) -> str:
+    """Say how many rows have nothing to learn from or to score."""
+    rows = "1 row that has" if count == 1 else f"{count:,} rows that have"
+    return f"Leaving aside {rows} no value of {target!r}."
 
 
 def _time_among(dates: pd.DataFrame) -> str | None:
