@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from uqreg.scoring.evaluation import log_lik_scorer as log_lik_scorer
     from uqreg.storage.model_file import load as load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "OLS": "linear.ols",

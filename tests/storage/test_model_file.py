@@ -152,6 +152,12 @@ def test_every_tag_names_one_class():
     assert all(isinstance(resolve_name(home), type) for home in parts.TAGS.values())
 
 
+def test_the_fixtures_of_this_version_hold_every_part():
+    paths = (FIXTURES / f"v{model_file.VERSION}").glob("*.uqreg")
+    text = "".join(zipfile.Path(path, "model.json").read_text() for path in paths)
+    assert [tag for tag in parts.TAGS if f'"{tag}"' not in text] == []
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(UqregError, match=r"absent\.uqreg: there is no such file"):
         uqreg.load(tmp_path / "absent.uqreg")

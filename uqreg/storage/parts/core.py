@@ -12,8 +12,6 @@ TAGS = {
     "Scores": "combine.conformal_scores:Scores",
     "Feedback": "combine.conformal_scores:Feedback",
     "Stack": "combine.stack:Stack",
-    "Parameter": "families.base:Parameter",
-    "Scale": "families.base:Scale",
     "LeastSquares": "linear.least_squares:LeastSquares",
     "OLS": "linear.ols:OLS",
 }
