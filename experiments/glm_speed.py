@@ -27,7 +27,10 @@ def main() -> None:
     peers = ["numpyro", *(["bambi"] if run.options.peer_python else [])]
     if cases:
         table = pd.DataFrame(
-            run.measure(speed, who=who, case=case) for case in cases for who in ["uqreg", *peers]
+            run.measure(speed, who=who, case=case)
+            for case in cases
+            for who in ["uqreg", *peers]
+            if (who, case) != ("bambi", PLAIN[-1])  # it takes ten minutes, far longer than NumPyro
         )
         table = table.set_index(["case", "who"])
         show("Seconds, and the least bulk effective sample size", table[["first", "refit", "ess"]])

@@ -110,6 +110,7 @@ def main() -> None:
     cases += [(m, *shape) for m in (*ESTIMATORS, "poisson") for shape in others] * run.wants(
         "sizes"
     )
+    cases = [case for case in cases if case[0] != "MCDropout" or case[1] * case[2] <= 50_000]
     if cases:
         rows = [run.measure(operations, model=m, rows=n, columns=p) for m, n, p in cases]
         frame = pd.DataFrame(rows).set_index(["model", "rows", "columns"]).sort_index()

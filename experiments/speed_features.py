@@ -7,6 +7,7 @@ import json
 import resource
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -105,6 +106,7 @@ COMMANDS = {
 
 def in_python(name: str, rows: int) -> dict[str, float]:
     """Fit a model and use it."""
+    warnings.simplefilter("ignore", uqreg.UqregWarning)
     data, model, own = visits(rows), MODELS[name](), name == "own model"
 
     def y(count: int | None) -> pd.Series | None:

@@ -86,7 +86,7 @@ def test_the_time_limit_saves_the_best_model_so_far(run, monkeypatch):
     X.assign(y=y).to_csv("a.csv", index=False)
     models = {"line": uqreg.BayesianLinear(), "endless": Endless()}
     monkeypatch.setattr(selection, "choose_candidates", lambda *_: ("continuous", dict(models)))
-    assert "Saved line" in run("fit a.csv --target y --time-limit 1 --out model")
+    assert "Saved line, fitted on all" in run("fit a.csv --target y --time-limit 1 --out model")
     del models["line"]
     assert "Saved ols, fitted on all 100 rows" in run(
         "fit a.csv --target y --time-limit 0.3 --out model"

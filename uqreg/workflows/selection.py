@@ -1,5 +1,6 @@
 """Score the candidates fold by fold, and fit the best."""
 
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -27,6 +28,7 @@ _MOST_ROWS_TRIED = 50_000
 _ENOUGH_ROWS = 500  # held out, for a coverage of 90% to be known within 3 points
 _NOT_WORTH_IT = 0.01  # nats per row, for which a simpler model is kept
 _CLEARLY = 2.5  # standard errors behind the leader, at which a candidate is dropped
+_LEAST_FIT_SECONDS = 2.0  # for the final fit, even if another model's compilation overran
 
 
 class OutOfTime(Exception):
@@ -188,7 +190,8 @@ class Selection:
         except UqregError:  # too many columns for it; scores will mark it as unavailable
             baseline = None
         try:
-            with self.deadline.enforce(np.inf if name == BASELINE else self.deadline.end):
+            end = max(self.deadline.end, time.monotonic() + _LEAST_FIT_SECONDS)
+            with self.deadline.enforce(np.inf if name == BASELINE else end):
                 fitted, complete = setup.fit(model, data), True
         except OutOfTime:
             if name not in self.latest_fits:
