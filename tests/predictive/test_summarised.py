@@ -29,7 +29,7 @@ def blocks(name, spread, skewed=False):
             family, matrix[rows] @ coef, own | {k: v[rows, None] for k, v in known.items()}
         )
 
-    normal = NormalApproximation.of(coef, aux)
+    normal = NormalApproximation.of(coef, aux, 10_000)
     cubature = normal and normal.rows(family, [matrix], known, {})
     return SummarisedBlock(with_draws, 16, 4_000, cubature, np.ones(16, bool)), with_draws(
         np.arange(16)
@@ -81,8 +81,8 @@ def test_groups_and_further_predictors_predict_as_all_their_draws_do(options):
     predictive = model.predict_dist({"x": np.linspace(-1, 1, 26), "g": np.arange(26)})
     summary = predictive.block(slice(None))
     drawn = summary.with_draws(np.arange(26))
-    assert summary._simple_laws.sum() > 10
-    assert not summary._simple_laws[-1]
+    assert summary._simple_moments.sum() > 10
+    assert not summary._simple_moments[-1]
     means = np.quantile(drawn.family.mean(*drawn.parameters), [0.05, 0.95], axis=1)
     pairs = [
         (summary.mean, drawn.mean),
@@ -103,3 +103,17 @@ def test_a_row_with_a_gap_keeps_the_error_of_its_fill_on_a_large_table():
     predictive = model.predict_dist({"x": [np.nan], "z": [0.0]})
     mean = np.exp(2 + 1 / 16)
     assert predictive.std[0] == pytest.approx((mean + mean**2 * np.expm1(1 / 8)) ** 0.5, rel=0.05)
+
+
+def test_a_fit_on_many_rows_needs_no_draws_for_a_new_observation():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5_000, 3))
+    y = rng.gamma(4, np.exp(X @ [0.1, 0.2, 0.0]) / 4)
+    model = BayesianGLM(family="gamma", random_state=0).fit(X, y)
+    summary = model.predict_dist(np.outer([3, 6, 9], [1, -1, 1])).block(slice(None))
+    assert summary._simple_laws.all()
+    assert not summary._simple_mean_laws[1:].any()
+    drawn = summary.with_draws(np.arange(3))
+    law = Mixture(drawn.family, np.full((1, 1), 1 / 4_000), *drawn.parameters)
+    gaps = np.subtract(summary.interval(0.99), law.interval(0.99))
+    assert (np.abs(gaps) < 0.005 * np.sqrt(drawn.moments.var)).all()

@@ -27,9 +27,10 @@ _MOST_REACH = 0.3  # the sd of a parameter's logarithm, times the root of the nu
 _MOST_SPREAD = 0.2
 # A normal quantile is up to 0.08 sd from that of 4,000 normal draws. With this ratio of the
 # epistemic sd to the whole, that is 0.5% of the predictive sd.
-_MOST_EPISTEMIC_FOR_MEAN = 0.06
-# An observation's quantiles feel the draws' skew by the cube of that ratio: 0.3% of an sd at most.
-_MOST_EPISTEMIC = 0.25
+_MOST_EPISTEMIC = 0.06
+# An observation's quantiles feel the draws' skew only by the cube of that ratio: here by 0.3% of
+# an sd at most. That is trusted where the fit had enough rows to be close to normal in its tails.
+_MOST_EPISTEMIC_FOR_LAW, _MANY_ROWS = 0.25, 3_000
 _SCORES = np.array([-4, -2.576, -1.96, -1.645, -0.8, 0, 0.8, 1.645, 1.96, 2.576, 4])
 
 
@@ -58,9 +59,10 @@ class NormalApproximation:
     aux_loadings: Array  # (d, d)
     ranges: Mapping[str, tuple[float, float]]  # of each parameter's draws
     fixed: Mapping[str, Array]
+    training_rows: int
 
     @classmethod
-    def of(cls, coef: Array, aux: Mapping[str, Array]) -> Self | None:
+    def of(cls, coef: Array, aux: Mapping[str, Array], training_rows: int) -> Self | None:
         """Summarise draws along the last axis, unless the parameters are too uncertain."""
         ranges = {name: (v.min(), v.max()) for name, v in aux.items() if np.ptp(v)}
         if coef.shape[1] < _LEAST_DRAWS:
@@ -81,7 +83,9 @@ class NormalApproximation:
         irregular = sd[size:] * ((np.abs(skew) > _MOST_SKEW) | (np.abs(excess) > _MOST_EXCESS))
         fixed = {name: values[None, :1] for name, values in aux.items() if name not in ranges}
         own = loadings[:size, :size]
-        return cls(mean[size:], loadings[size:], irregular, mean[:size], own, ranges, fixed)
+        return cls(
+            mean[size:], loadings[size:], irregular, mean[:size], own, ranges, fixed, training_rows
+        )
 
     def rows(
         self,
@@ -169,13 +173,14 @@ class Cubature:
     @property
     def has_law(self) -> Array:
         """The rows whose densities and quantiles are accurate too."""
-        return self._narrower_than(_MOST_EPISTEMIC)
+        many = self.normal.training_rows >= _MANY_ROWS
+        return self._narrower_than(_MOST_EPISTEMIC_FOR_LAW if many else _MOST_EPISTEMIC)
 
     @property
     def has_mean_law(self) -> Array:
         """The rows for which even the quantiles of the mean are."""
         # A change of exposure only scales the mean, so it must not change a row's route.
-        return self._narrower_than(_MOST_EPISTEMIC_FOR_MEAN) & (self.exposure is None)
+        return self._narrower_than(_MOST_EPISTEMIC) & (self.exposure is None)
 
     @cached_property
     def mean(self) -> Array:
@@ -203,6 +208,7 @@ class Cubature:
 
     def mean_law(self) -> Law:
         """Follow the conditional mean along the direction in which it rises fastest."""
-        gradient = (self._points.mean - self.mean[:, None]) @ _rule(self.slopes.shape[2])[0].T
+        deviations = self._points.mean - self.mean[:, None]
+        gradient = np.einsum("nk,jk->nj", deviations, _rule(self.slopes.shape[2])[0])
         direction = gradient / np.maximum(np.linalg.norm(gradient, axis=1, keepdims=True), TINY)
         return QuantileLaw(_SCORES, self._at(direction[..., None] * _SCORES).mean)

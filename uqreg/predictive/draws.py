@@ -165,10 +165,13 @@ class DrawsBlock(Block):
         )
 
     @cached_property
-    @np.errstate(over="ignore", invalid="ignore")
     def law(self) -> Law:
-        eta, aux = self.parameters
-        _, _, epistemic, aleatoric = (self if self.spread is None else self._as_draws).moments
+        return self.condensed((self if self.spread is None else self._as_draws).moments)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def condensed(self, moments: Moments) -> Law:
+        """Build the law of a new observation, with as many parts as its moments call for."""
+        (eta, aux), (_, _, epistemic, aleatoric) = self.parameters, moments
         coarseness = np.sqrt(epistemic / np.maximum(aleatoric, TINY))
         if "nu" in aux:  # a heavy tail inflates the variance but does not blur the peak
             coarseness = eta[:, ::8].std(axis=1) / aux["sigma"].mean(axis=1) + coarseness / 4

@@ -76,11 +76,10 @@ class SummarisedBlock(Block):
 
     @cached_property
     def _summaries(self) -> tuple[Array, list[tuple[Array, Law]], list[tuple[Array, Array]]]:
-        """Go once through the draws of the rows that need them."""
+        """Go once through the draws of the rows that need them for everything."""
         moments, laws, quantiles = self._cubature_moments(), [], []
-        for rows, block in self._few_at_a_time(~self._simple_laws):
-            drawn = ~self._simple_moments[rows]
-            moments[:, rows[drawn]] = np.array(block.moments)[:, drawn]
+        for rows, block in self._few_at_a_time(~self._simple_moments):
+            moments[:, rows] = block.moments
             laws.append((rows, block.law))
             quantiles.append((rows, block.mean_quantiles(_LEVELS)))
         return moments, laws, quantiles
@@ -96,7 +95,11 @@ class SummarisedBlock(Block):
 
     @cached_property
     def law(self) -> Law:
-        parts = list(self._summaries[1])
+        moments, parts = self._summaries[0], list(self._summaries[1])
+        for rows, block in self._few_at_a_time(
+            self._simple_moments & ~self._simple_laws, 2 * _CELLS
+        ):
+            parts.append((rows, block.condensed(Moments(*moments[:, rows]))))
         if self.cubature is not None and len(rows := np.flatnonzero(self._simple_laws)):
             parts.append((rows, self.cubature.take(rows).law()))
         return join(parts)
@@ -106,7 +109,7 @@ class SummarisedBlock(Block):
         parts = _quantile_laws(self._summaries[2], _LEVELS)
         if self.cubature is not None and len(rows := np.flatnonzero(self._simple_mean_laws)):
             parts.append((rows, self.cubature.take(rows).mean_law()))
-        blocks = self._few_at_a_time(self._simple_laws & ~self._simple_mean_laws, 4 * _CELLS)
+        blocks = self._few_at_a_time(self._simple_moments & ~self._simple_mean_laws, 4 * _CELLS)
         drawn = [(rows, block.mean_quantiles(levels)) for rows, block in blocks]
         return join(parts + _quantile_laws(drawn, levels))
 

@@ -134,7 +134,7 @@ def read_draws(
             coef[predictor.where(each.kind)] = sites[f"{each.kind}(coef)"][:, 0]
         smooths, groups = [], []
         for smooth in predictor.smooths:
-            smooths.append(sites[predictor.prefix + smooth.name][:, 0])
+            smooths.append(np.ascontiguousarray(sites[predictor.prefix + smooth.name][:, 0]))
             scalars[predictor.scale_name(smooth)] = sites[predictor.scale_name(smooth)][0]
         for group in predictor.groups:
             name = _effect_name(predictor, group, design)

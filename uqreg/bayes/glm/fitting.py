@@ -86,7 +86,8 @@ def sample_glm(
             others = [(target.point(inside(state)), state) for state in states]
             quadratics, modes = search.widen(quadratics, modes[0], others)
         sampled = sample_posterior(target.with_arguments(priors, quadratics), request, modes)
-    return read_draws(specification, priors, training.rows.design, sampled.sites), sampled
+    posterior = read_draws(specification, priors, training.rows.design, sampled.sites)
+    return replace(posterior, training_rows=len(training.y)), sampled
 
 
 type _Quadratics = Mapping[str, Quadratic]

@@ -82,6 +82,7 @@ class DrawnPosterior(BayesianPosterior):
     predictors: tuple[PredictorDraws, ...]  # in the specification's order
     scalars: Mapping[str, Array]  # the family's parameters and the effects' scales
     group_effects: str = "include"  # for the groups of the other predictors
+    training_rows: int = 0  # if known
 
     @property
     def chunk_size(self) -> int:

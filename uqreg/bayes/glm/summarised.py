@@ -34,7 +34,7 @@ class SummarisedPosterior(Posterior):
         if sum(map(len, parts)) > _MOST_COEFFICIENTS:
             return None
         aux = {name: drawn.scalars[name] for name in drawn.specification.bounds}
-        return NormalApproximation.of(np.vstack(parts), aux)
+        return NormalApproximation.of(np.vstack(parts), aux, drawn.training_rows)
 
     @property
     def chunk_size(self) -> int:
