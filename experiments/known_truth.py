@@ -73,7 +73,7 @@ def main() -> None:
     """Average over training sets."""
     run = Experiment(__file__, __doc__, "ensemble", "gp", "catboost")
     for model in run.options.parts:
-        sets = {50: 20, 500: 20, 5_000: 5 if model == "ensemble" else 1}
+        sets = {50: 20, 500: 20, 5_000: 5} if model == "ensemble" else {500: 5}
         results = [
             run.measure(truth, model=model, problem=problem, rows=rows, seed=seed)
             for rows, count in ({500: 3} if run.quick else sets).items()

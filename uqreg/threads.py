@@ -1,7 +1,7 @@
 """Work on several cores. NumPy and compiled code both run outside the interpreter's lock."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -59,7 +59,10 @@ def in_threads[T, R](work: Callable[[T, Callable[[], None]], R], items: Iterable
 
 def over_chunks[R](work: Callable[[slice], R], length: int, size: int) -> list[R]:
     """Apply `work` to chunks of rows, on several cores if there are enough chunks to pay for it."""
-    chunks = list(slices(length, size))
+    return _over(work, list(slices(length, size)))
+
+
+def _over[R](work: Callable[[slice], R], chunks: Sequence[slice]) -> list[R]:
     if len(chunks) < 3 or _cores() == 1:
         return [work(rows) for rows in chunks]
     with single_threaded_blas():
@@ -69,4 +72,4 @@ def over_chunks[R](work: Callable[[slice], R], length: int, size: int) -> list[R
 def streamed_chunks[R](work: Callable[[slice], R], length: int, size: int) -> Iterator[R]:
     """Do as `over_chunks`, for results too large to hold more than a few of."""
     for batch in batched(slices(length, size), 3 * _cores(), strict=False):
-        yield from over_chunks(lambda at, batch=batch: work(batch[at.start]), len(batch), 1)
+        yield from _over(work, batch)

@@ -76,9 +76,9 @@ def drawn_totals(
     if by_row.any() and sizes[by_row].min() > _MANY_ROWS:
         reuses = 1
 
-    def add_up(block: Block, rows: slice) -> tuple[Array, Array, Array | float, Array | float]:
+    def add_up(block: Block, rows: slice) -> tuple[Array, Array, Array, Array]:
         (present, members), own = _members(codes[rows]), _of_chunk(shared, rows)
-        given, variances, observed = block.draw(own), 0.0, 0.0
+        given, variances, observed = block.draw(own), np.zeros(1), np.zeros(1)
         if not by_row[present].all():
             variances = members @ np.broadcast_to(given.var, (members.shape[1], count))
         if by_row[present].any():
