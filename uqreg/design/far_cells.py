@@ -24,7 +24,12 @@ def plausible_range(values: Array) -> tuple[float, float]:
     values, nothing = values[~np.isnan(values)], (-np.inf, np.inf)
     if len(values) < _LEAST_VALUES:
         return nothing
-    center, core = np.median(values), int(_CORE * len(values))
+    # Far cells need a core within this of its middle, which most columns rule out with no median.
+    core, mean, radius = int(_CORE * len(values)), values.mean(), np.ptp(values) / (3 * _GAP)
+    sides = np.count_nonzero(values < mean - radius), np.count_nonzero(values > mean + radius)
+    if min(sides) > len(values) - core:
+        return nothing
+    center = np.median(values)
     distances = np.abs(values - center)
     if np.count_nonzero(3 * _GAP * distances < distances.max()) < core:  # spares most the sort
         return nothing
