@@ -100,7 +100,7 @@ class ExactPosterior(BayesianPosterior):
         """Summarise each parameter, the coefficients without Monte Carlo error."""
         predictor = self.specification.mean
         block = self._functionals(predictor.to_raw(), 0.0, np.zeros((1, 1)))
-        lower, upper = block.mean_law.interval(level)
+        lower, upper = block.mean_interval(level)
         columns = [block.mean, np.sqrt(block.moments.epistemic_var), lower, upper]
         columns.append(1 - block.mean_law.cdf(np.zeros(len(lower))))
         sigma = summarise_draws({apart_from(predictor.names, "sigma"): self.sigma_quantiles}, level)

@@ -37,16 +37,12 @@ class GroupDraws:
         """Compute each row's effect, ``(n, draws)``; zero for a new level."""
         codes = rows.values[self.group.factor]
         columns = rows.matrix(self.group.terms) * (codes >= 0)[:, None]
-        size = columns.shape[1]
+        levels, size, draws = self.effects.shape
         places = size * np.maximum(codes, 0)[:, None] + np.arange(size)
-        effects, starts = (
-            self.effects.reshape(-1, self.effects.shape[2]),
-            size * np.arange(len(codes) + 1),
-        )
-        return (
-            csr_array((columns.ravel(), places.ravel(), starts), (len(codes), len(effects)))
-            @ effects
-        )
+        starts = size * np.arange(len(codes) + 1)
+        # A sparse `level_columns`, as a model can have very many levels.
+        matrix = csr_array((columns.ravel(), places.ravel(), starts), (len(codes), levels * size))
+        return matrix @ self.effects.reshape(-1, draws)
 
     def level_columns(self, rows: Rows) -> Array:
         """Build the design matrix of all levels' effects, ``(n, levels * k)``."""

@@ -280,7 +280,8 @@ def _with_group_centers(training: Training, predictor: Predictor, given: GivenPr
     centers = {}
     for at, group in enumerate(predictor.groups):
         own = given.get(f"sd({predictor.prefix}{group.name})")
-        if group.correlated and group.terms.has_intercept and not own:
+        has_slopes = sum(group.terms.sizes) > 1
+        if has_slopes and group.correlated and group.terms.has_intercept and not own:
             mean, sd, _ = describe_columns(training, group.terms)
             if (far := np.abs(mean) > FAR_FROM_ZERO * sd).any():
                 centers[at] = far * mean
